@@ -79,7 +79,7 @@ def judge(op: Any, sample: Any, dtype: Any) -> str:
             # The rounding error may be PyTorch's.
             compare(expected, rtol=0, atol=math.inf)
             compare(run(op, sample, widen=True), check_dtype=False)
-    except steppe.torch.UnsupportedError as error:
+    except steppe.torch.FallbackError as error:
         return f"fell back: {str(error).split(': ', 1)[1]}"
     except Exception as error:
         return f"WRONG: {' '.join(str(error).split())[:230]} in {sample.summary()[:230]}"

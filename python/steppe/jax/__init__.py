@@ -7,8 +7,8 @@ except ModuleNotFoundError as error:
         "[steppe.jax] JAX is not installed; run pip install 'steppe[jax]'", name="jax"
     ) from error
 
+from steppe._frontend import FallbackError, Finding
 from steppe.jax import keras
-from steppe.jax._findings import FallbackError, Finding
 from steppe.jax._jit import Compiled, JitStats, jit
 
 __all__ = ["Compiled", "FallbackError", "Finding", "JitStats", "jit", "keras"]

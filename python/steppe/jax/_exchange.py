@@ -13,7 +13,7 @@ from jax._src.random.prng import PRNGKeyArray
 
 import steppe as sp
 from steppe import Array, DType
-from steppe.jax._findings import Unsupported
+from steppe._frontend import Unsupported
 from steppe.jax._program import is_key
 
 _TYPES: dict[str, DType] = {

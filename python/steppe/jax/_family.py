@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from steppe.jax._findings import Counts, Finding, Unsupported, finding_of
+from steppe._frontend import Counts, Finding, Unsupported, finding_of
 from steppe.jax._plan import SMALLEST_SYMBOLIC, Pattern, Plan, Trace
 from steppe.jax._weights import Weights
 

@@ -9,8 +9,8 @@ import numpy as np
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.jax._exchange import dtype_of, key_from_words, to_host
-from steppe.jax._findings import Unsupported
 from steppe.jax._program import Node, Program, Value, is_key
 from steppe.jax._sizes import evaluate, is_symbolic
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 import jax
 
-from steppe.jax._findings import Counts, FallbackError, Finding, Unsupported, finding_of
+from steppe._frontend import Counts, FallbackError, Finding, Unsupported, falling_back, finding_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -133,7 +133,8 @@ class Compiled(Generic[P, R]):
                     f"[steppe.jax.jit] {route}; without strict, jax.jit would run it"
                 )
             self._counts.fallbacks += 1
-        result = self._theirs(*args, **kwargs)
+        with falling_back(route, "jax.jit"):
+            result = self._theirs(*args, **kwargs)
         return result
 
     def graph(self, /, *args: P.args, **kwargs: P.kwargs) -> str:

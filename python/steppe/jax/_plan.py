@@ -11,9 +11,9 @@ import numpy as np
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Line, Unsupported
 from steppe.jax import _rules  # noqa: F401  It registers them.
 from steppe.jax._exchange import dtype_of, exporter, key_from_words, key_to_words, to_host
-from steppe.jax._findings import Line, Unsupported
 from steppe.jax._interpreter import Interpreter
 from steppe.jax._program import Node, Program, Value, is_key, read
 from steppe.jax._rewrites import rewrite

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal
 
-from steppe.jax._findings import Line, users_line
+from steppe._frontend import Line, users_line
 from steppe.jax._sizes import Dim
 
 

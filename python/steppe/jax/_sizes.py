@@ -19,7 +19,7 @@ from typing import Any
 import jax
 from jax._src.export import shape_poly
 
-from steppe.jax._findings import Line, Unsupported, current_line, is_users
+from steppe._frontend import Line, Unsupported, current_line, is_users
 
 Dim = Any
 """An int, or JAX's polynomial over symbols."""

@@ -15,14 +15,21 @@ import torch
 from torch import nn
 
 import steppe as sp
+from steppe._frontend import (
+    MAX_FINDINGS,
+    FallbackError,
+    Finding,
+    Unsupported,
+    compiled_part,
+    falling_back,
+)
 from steppe.torch import _memory, _private, _trees
 from steppe.torch._program import Call, Program, modes_now
-from steppe.torch._report import Declined, Fallback, Stats, UnsupportedError, fallback_for
+from steppe.torch._report import Declined, JitStats, fallback_for
 from steppe.torch._state import State, Wrapper
 from steppe.torch._tracer import running
 
 MAX_PROGRAMS = 64
-MAX_FINDINGS = 1000
 # After this many calls in a row that each need a new program, one is made only on second sight.
 MAX_NEW_IN_A_ROW = 8
 
@@ -46,7 +53,7 @@ class Compiled(Wrapper):
         updated = ("__dict__",) if isinstance(function, FunctionType) else ()
         functools.update_wrapper(self, function, updated=updated)
         self.function = function
-        self.stats = Stats()
+        self.stats = JitStats()
         self._strict, self._frozen = strict, frozen
         self._state: State | None = None
         self._held: list[_memory.Held] = []
@@ -79,7 +86,7 @@ class Compiled(Wrapper):
         call = key = program = None
         try:
             if (obstacle := self._obstacle()) is not None:
-                raise UnsupportedError(obstacle)
+                raise Unsupported(obstacle)
             leaves: list[Any] = []
             outline = _trees.flatten((args, kwargs), leaves, _trees.is_data)
             with self._lock:
@@ -94,26 +101,33 @@ class Compiled(Wrapper):
                 commit = program.compute(call, arrays, self.stats)
         except Exception as error:
             fallback = fallback_for(error)
-            is_certain = type(error) is UnsupportedError
+            is_certain = type(error) is Unsupported
             is_lasting = isinstance(program, Program) and not isinstance(error, Declined)
         else:
             if isinstance(program, Program):
                 return commit()
-            assert isinstance(program, Fallback)
+            assert isinstance(program, Finding)
             fallback, is_certain, is_lasting = program, True, False
 
         if self._strict and is_certain:
-            raise UnsupportedError(f"[steppe.torch.jit] {fallback}")
+            raise FallbackError(f"[steppe.torch.jit] {fallback}")
         # If the arguments are at fault, it is PyTorch that says so, and nothing is recorded.
-        with self._submodules_compiled(call):
+        with self._submodules_compiled(call), falling_back(fallback, "PyTorch"):
             result = self.function(*args, **kwargs)
         if self._strict:
-            raise UnsupportedError(f"[steppe.torch.jit] {fallback}")
+            raise FallbackError(f"[steppe.torch.jit] {fallback}")
         if is_lasting and call is not None and isinstance(program, Program):
             self._remember((key, _shapes(call)) if program.has_run else key, fallback)
-        if fallback not in self.stats.findings and self.stats.fallbacks < MAX_FINDINGS:
-            self.stats.findings.append(fallback)
+        self._count(fallback)
         return result
+
+    def _count(self, fallback: Finding) -> None:
+        self.stats.fallbacks += 1
+        self._list(fallback)
+
+    def _list(self, finding: Finding) -> None:
+        if finding not in self.stats.findings and len(self.stats.findings) < MAX_FINDINGS:
+            self.stats.findings.append(finding)
 
     def _obstacle(self) -> str | None:
         return self._unwatchable or _private.obstacle()
@@ -132,7 +146,7 @@ class Compiled(Wrapper):
                 return state
         try:
             self._state = state = State(roots, self._scratch)
-        except UnsupportedError as error:
+        except Unsupported as error:
             # Finding that out again would take longer than most calls.
             self._unwatchable = str(error)
             raise
@@ -191,14 +205,14 @@ class Compiled(Wrapper):
             owner if isinstance(owner, nn.Module) and vars(owner).get("forward") is self else None
         )
 
-    def _inspect(self, state: State) -> Fallback | None:
+    def _inspect(self, state: State) -> Finding | None:
         owner = self._owner()
         for module in state.modules:
             name = type(module).__name__
             if isinstance(module, _NATIVE):
-                return fallback_for(UnsupportedError(f"{name} cannot be traced"))
+                return fallback_for(Unsupported(f"{name} cannot be traced"))
             if module is not owner and _private.has_hooks(module):
-                return fallback_for(UnsupportedError(f"a {name} has a hook"))
+                return fallback_for(Unsupported(f"a {name} has a hook"))
         return None
 
     @contextlib.contextmanager
@@ -227,7 +241,12 @@ class _Part(Compiled):
         if enclosing._frozen != self._frozen:
             self._frozen, self._state, self._packed = enclosing._frozen, None, set()
         self.stats = enclosing.stats
-        return self._call(args, kwargs)
+        with compiled_part():
+            return self._call(args, kwargs)
+
+    def _count(self, fallback: Finding) -> None:
+        # The call that this is a part of is counted already.
+        self._list(fallback)
 
 
 def _shapes(call: Call) -> Hashable:
@@ -253,7 +272,7 @@ def jit(function: Any = None, /, *, strict: bool = False, frozen: bool = False) 
     """Compiles a PyTorch function, or a module in place, once for all sizes of its arguments.
 
     What cannot be traced runs in PyTorch and is listed in `.stats.findings`; with `strict` it
-    raises `UnsupportedError` instead. `frozen` promises that no weight is written through `.data`
+    raises `FallbackError` instead. `frozen` promises that no weight is written through `.data`
     or NumPy, so that packed copies can be kept from one call to the next.
     """
     if function is None:
@@ -269,10 +288,10 @@ def jit(function: Any = None, /, *, strict: bool = False, frozen: bool = False) 
     if module is None:
         return compiled
     module.forward = compiled
-    if isinstance(getattr(module, "stats", compiled.stats), Stats):
+    if isinstance(getattr(module, "stats", compiled.stats), JitStats):
         module.stats = compiled.stats
     if frozen:
         # Copying the weights now spares the first call, which will report any that it cannot use.
-        with contextlib.suppress(UnsupportedError), torch.no_grad():
+        with contextlib.suppress(Unsupported), torch.no_grad():
             compiled._arrays(Call(compiled._state_for([]), None, []))
     return module

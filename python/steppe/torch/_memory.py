@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 import steppe as sp
+from steppe._frontend import Unsupported
 from steppe.torch import _private
-from steppe.torch._report import UnsupportedError
 
 _NAMES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 _OUR_TYPES: dict[Any, sp.DType] = {getattr(torch, name): getattr(sp, name) for name in _NAMES}
@@ -18,18 +18,18 @@ _PYTHON_TYPES: dict[Any, sp.DType] = {bool: sp.bool, int: sp.int64, float: sp.fl
 def our_type(dtype: Any) -> sp.DType:
     found = _OUR_TYPES.get(dtype) or _PYTHON_TYPES.get(dtype)
     if found is None:
-        raise UnsupportedError(f"Steppe has no type {dtype}")
+        raise Unsupported(f"Steppe has no type {dtype}")
     return found
 
 
 def share(tensor: Any) -> sp.Array:
     """An array over the tensor's own memory."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-        raise UnsupportedError(f"{type(tensor).__name__} is a subclass of Tensor")
+        raise Unsupported(f"{type(tensor).__name__} is a subclass of Tensor")
     if not tensor.is_cpu:
-        raise UnsupportedError(f"a tensor is on {tensor.device}, and only the CPU is supported")
+        raise Unsupported(f"a tensor is on {tensor.device}, and only the CPU is supported")
     if tensor.layout is not torch.strided or tensor.is_nested:
-        raise UnsupportedError("a tensor is sparse or nested")
+        raise Unsupported("a tensor is sparse or nested")
     our_type(tensor.dtype)
     return sp.from_dlpack(tensor.detach().resolve_neg())
 

@@ -14,9 +14,10 @@ import numpy as np
 import torch
 
 import steppe as sp
+from steppe._frontend import Unsupported
 from steppe.torch import _memory, _ops, _private, _sizes, _trees  # noqa: F401  `_ops` fills the table.
 from steppe.torch._backward import Backward, attach
-from steppe.torch._report import Declined, Stats, UnsupportedError
+from steppe.torch._report import Declined, JitStats
 from steppe.torch._state import State
 from steppe.torch._tracer import Traced, Tracer, running
 from steppe.torch._values import Value
@@ -109,7 +110,7 @@ class _Trace:
         self.outcome.needs = [value.needs for value in values]
         self.outcome.is_random = tracer.is_random
         if any(self.outcome.needs) and not self.outcome.primals:
-            raise UnsupportedError("the function turns gradients on, under no_grad")
+            raise Unsupported("the function turns gradients on, under no_grad")
         passed = functools.reduce(operator.and_, tracer.checks) if tracer.checks else None
         others = [array for array, value in zip(arrays, values) if not value.needs]
         return [a for a, v in zip(arrays, values) if v.needs], (others, self._sizes, passed)
@@ -120,7 +121,7 @@ class _Trace:
             # As in `torch.Tensor().device`.
             return Value(sp.zeros(0, _memory.our_type(tensor.dtype)))
         if position is None:
-            raise UnsupportedError(
+            raise Unsupported(
                 "a tensor comes from where jit cannot watch it, such as a library's global, "
                 "torch.from_numpy or torch.FloatTensor; make it an argument or a buffer"
             )
@@ -168,17 +169,13 @@ class _Trace:
         if tracer.failure is not None:
             raise tracer.failure
         if changed is not None:
-            raise UnsupportedError(f"the function changes {changed}, which a plan would not do")
+            raise Unsupported(f"the function changes {changed}, which a plan would not do")
         if drew:
-            raise UnsupportedError(
-                "the function seeds a generator, or draws from Python's or NumPy's"
-            )
+            raise Unsupported("the function seeds a generator, or draws from Python's or NumPy's")
         after: list[Any] = []
         is_same = _trees.flatten(arguments, after, _trees.is_data) == call.outline
         if changed_modes or not is_same or not all(map(operator.is_, after, given)):
-            raise UnsupportedError(
-                "the function changes a container among its arguments, or a mode"
-            )
+            raise Unsupported("the function changes a container among its arguments, or a mode")
         return result
 
     def _collect(self, result: Any, tracer: Tracer) -> None:
@@ -197,7 +194,7 @@ class _Trace:
                 outcome.leaves.append(("classes", len(outcome.classes)))
                 outcome.classes.append(leaf)
             else:
-                raise UnsupportedError(f"the function returns a {type(leaf).__name__}")
+                raise Unsupported(f"the function returns a {type(leaf).__name__}")
         for position, value in self._inputs.items():
             if value.version > 0:
                 outcome.writes.append((position, self._output(value)))
@@ -206,7 +203,7 @@ class _Trace:
         if value.source is not None:
             return "inputs", value.source
         if value.is_view_of_input():
-            raise UnsupportedError("the function returns a view of an input; clone it")
+            raise Unsupported("the function returns a view of an input; clone it")
         return "outputs", self._output(value)
 
     def _output(self, value: Value) -> int:
@@ -241,7 +238,7 @@ class Program:
         self._compile_ms = 0.0
         self.has_run = False
 
-    def compute(self, call: Call, arrays: list[sp.Array], stats: Stats) -> Callable[[], Any]:
+    def compute(self, call: Call, arrays: list[sp.Array], stats: JitStats) -> Callable[[], Any]:
         """Runs the plan, which changes nothing. The function that it gives commits the call."""
         outcome, pullback, tracked, (others, sizes, passed) = self._run(call, arrays, stats)
         if passed is not None and not passed:
@@ -290,7 +287,7 @@ class Program:
             if tensor.requires_grad and tensor.is_leaf:
                 raise Declined("a leaf that needs a gradient is written in place")
 
-    def _run(self, call: Call, arrays: list[sp.Array], stats: Stats) -> tuple[Any, ...]:
+    def _run(self, call: Call, arrays: list[sp.Array], stats: JitStats) -> tuple[Any, ...]:
         # The seed comes from PyTorch's generator, which a function without draws must not advance.
         unused = None if self.has_run else torch.get_rng_state()
         is_seeded = self._is_random or not self.has_run

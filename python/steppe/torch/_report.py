@@ -1,66 +1,42 @@
-"""What could not be compiled, why, and where."""
+"""The kinds of refusal, and what a compiled function tells of itself."""
 
-import sys
-import traceback
-from collections.abc import Iterable
+import os
 from dataclasses import dataclass, field
-from types import FrameType
 
-from steppe._bytecode import package_of
+import torch
+
+import steppe
+from steppe._frontend import Finding, Unsupported, finding_of
+
+_MACHINERY = tuple(os.path.dirname(package.__file__ or "") + os.sep for package in (steppe, torch))
 
 
-class UnsupportedError(RuntimeError):
-    """Code that cannot be compiled. It reaches the caller only with `strict=True`."""
-
-
-class Mismatch(UnsupportedError):
+class Mismatch(Unsupported):
     """A rule refused its arguments. PyTorch may refuse them too, and then says it better."""
 
 
-class Declined(UnsupportedError):
+class Declined(Unsupported):
     """This one call has to run in PyTorch, though the next may not."""
 
 
-@dataclass(frozen=True)
-class Fallback:
-    """A place that runs in PyTorch."""
-
-    reason: str
-    file: str
-    line: int
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.line}: {self.reason}"
-
-
 @dataclass
-class Stats:
+class JitStats:
     """What a compiled function or module has done so far."""
 
     calls: int = 0
+    fallbacks: int = 0
+    """The calls that ran in PyTorch, wholly or in part."""
     compiles: int = 0
     """Forward plans. Each has its backward plan, which is compiled on first use."""
     compile_ms: float = 0.0
-    findings: list[Fallback] = field(default_factory=list)
-    """Each place that ran in PyTorch, once."""
-
-    @property
-    def fallbacks(self) -> int:
-        """The number of places that ran in PyTorch."""
-        return len(self.findings)
+    findings: list[Finding] = field(default_factory=list)
+    """The reason and the line for each place that ran in PyTorch; the first 1,000."""
 
 
-def _users_line(frames: Iterable[tuple[FrameType, int]]) -> tuple[str, int] | None:
-    for frame, line in frames:
-        if package_of(frame.f_globals.get("__name__")) not in ("steppe", "torch", "contextlib"):
-            return frame.f_code.co_filename, line
-    return None
+def _is_models(file: str) -> bool:
+    """A model may be an installed one, whose line says more than that of its caller."""
+    return not file.startswith(_MACHINERY) and os.path.basename(file) != "contextlib.py"
 
 
-def fallback_for(error: Exception) -> Fallback:
-    """Blames the innermost line of the user's that raised `error`, or else the caller's."""
-    raised = reversed(list(traceback.walk_tb(error.__traceback__)))
-    place = _users_line(raised) or _users_line(traceback.walk_stack(sys._getframe()))
-    is_ours = isinstance(error, UnsupportedError)
-    reason = str(error) if is_ours else f"tracing raised {type(error).__name__}: {error}"
-    return Fallback(reason, *(place or ("<unknown>", 0)))
+def fallback_for(error: Exception) -> Finding:
+    return finding_of("fallback", error, _is_models)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 import steppe as sp
-from steppe.torch._report import UnsupportedError
+from steppe._frontend import Unsupported
 
 
 class _Node:
@@ -17,7 +17,7 @@ class _Node:
         return False
 
     def __getattr__(self, name: str) -> Any:
-        raise UnsupportedError(f"a symbolic size reaches native code ({name}); use int(size)")
+        raise Unsupported(f"a symbolic size reaches native code ({name}); use int(size)")
 
 
 class Symbol(torch.SymInt):

@@ -32,9 +32,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from steppe._bytecode import is_library
+from steppe._frontend import Unsupported, is_library
 from steppe.torch import _private
-from steppe.torch._report import Stats, UnsupportedError
+from steppe.torch._report import JitStats
 from steppe.torch._trees import constant_key
 
 # A value takes about 2 µs to list and 30 ns to check.
@@ -43,7 +43,7 @@ MAX_VALUES = 200_000
 MAX_BYTES = 64 << 10
 
 _MISSING = object()
-_OPAQUE = (logging.Logger, io.IOBase, threading.Thread, Stats, torch.utils.data.DataLoader)
+_OPAQUE = (logging.Logger, io.IOBase, threading.Thread, JitStats, torch.utils.data.DataLoader)
 _CACHE = type(functools.cache(int))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 _PARTS: dict[type, tuple[str, ...]] = {
@@ -254,7 +254,7 @@ class State:
                     self.objects.append(value)
             self._items.append(key)
             if len(self._items) > MAX_VALUES:
-                raise UnsupportedError(f"the function can reach more than {MAX_VALUES} values")
+                raise Unsupported(f"the function can reach more than {MAX_VALUES} values")
 
     def _add_place(self, getter: Callable[[], object], setter: Callable[[object], None]) -> None:
         self._getters.append(getter)

@@ -12,9 +12,10 @@ from typing import Any, NoReturn
 import torch
 
 import steppe as sp
+from steppe._frontend import Unsupported
 from steppe.torch import _private, _sizes
 from steppe.torch._memory import THEIR_TYPES, our_type
-from steppe.torch._report import Mismatch, UnsupportedError
+from steppe.torch._report import Mismatch
 from steppe.torch._table import TABLE, Autocast, Entry, Kind
 from steppe.torch._values import Value, View
 
@@ -131,7 +132,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         self.checks: list[sp.Array] = []
         """What must be true for the result to be PyTorch's. If it is not, PyTorch runs instead."""
 
-    def refuse(self, reason: str, kind: type[UnsupportedError] = UnsupportedError) -> NoReturn:
+    def refuse(self, reason: str, kind: type[Unsupported] = Unsupported) -> NoReturn:
         error = kind(reason)
         self.failure = self.failure or error
         raise error
@@ -144,12 +145,12 @@ class Tracer(torch.overrides.TorchFunctionMode):
     ) -> Any:
         try:
             if _private.is_in_custom_function() and not self._began_in_custom_function:
-                raise UnsupportedError(_CUSTOM_FUNCTION)
+                raise Unsupported(_CUSTOM_FUNCTION)
             entry = TABLE.get(function)
             if entry is None:
                 return self._unlisted(function, args, kwargs or {})
             return self.apply(entry, args, kwargs or {})
-        except UnsupportedError as error:
+        except Unsupported as error:
             self.failure = self.failure or error
             raise
         except Exception as error:
@@ -161,7 +162,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         if kwargs:
             kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
             if kwargs.pop("out", None) is not None:
-                raise UnsupportedError(f"{entry.name} is given 'out'")
+                raise Unsupported(f"{entry.name} is given 'out'")
             if not args and ("input" in kwargs or "self" in kwargs):
                 args = (kwargs.pop("input" if "input" in kwargs else "self"),)
         if entry.kind is Kind.RAW:
@@ -197,7 +198,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         value = self.value_of(tensor)
         old = value.read()
         if value.needs and not torch.is_grad_enabled():
-            raise UnsupportedError("a tensor that needs a gradient is written under no_grad")
+            raise Unsupported("a tensor that needs a gradient is written under no_grad")
         if not torch.can_cast(THEIR_TYPES[array.dtype], THEIR_TYPES[old.dtype]):
             raise TypeError(f"{array.dtype} cannot be stored in {old.dtype}")
         array = sp.broadcast_to(array.astype(old.dtype), old.shape)
@@ -213,7 +214,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
     def _unlisted(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = _name_of(function)
         if name in _READS_VALUES:
-            raise UnsupportedError(f"Python reads a tensor's value ({name})")
+            raise Unsupported(f"Python reads a tensor's value ({name})")
         is_composite = type(function) is FunctionType and function.__module__ in _COMPOSITE
         if is_composite and function not in self._opened:
             self._opened.add(function)
@@ -224,7 +225,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
                 self._opened.remove(function)
         if name in ("_set_grad_enabled", "device"):
             return function(*args, **kwargs)
-        raise UnsupportedError(f"{name} is not in the table of operations")
+        raise Unsupported(f"{name} is not in the table of operations")
 
 
 class Operands:
@@ -239,7 +240,7 @@ class Operands:
         self.needs = 0
         if autocast is not Autocast.KEEP and torch.is_autocast_enabled("cpu"):
             if autocast is Autocast.UNKNOWN:
-                raise UnsupportedError(f"{name} is not supported under autocast")
+                raise Unsupported(f"{name} is not supported under autocast")
             lower = our_type(torch.get_autocast_dtype("cpu"))
             self._cast = lower if autocast is Autocast.LOWER else sp.float32
 

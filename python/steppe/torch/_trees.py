@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from steppe.torch._report import UnsupportedError
+from steppe._frontend import Unsupported
 
 # None for a leaf, or else a function that rebuilds the node, a constant for it, and the children.
 Outline = tuple[Callable[[Any, list[Any]], Any], Any, tuple[Any, ...]] | None
@@ -86,7 +86,7 @@ def flatten(value: Any, leaves: list[Any], opens: Callable[[Any], bool], depth: 
     if (key := constant_key(value)) is not None:
         return _constant, key, ()
     if depth > MAX_DEPTH:
-        raise UnsupportedError(f"an argument or result is cyclic, or nested over {MAX_DEPTH} deep")
+        raise Unsupported(f"an argument or result is cyclic, or nested over {MAX_DEPTH} deep")
 
     def children(items: Any) -> tuple[Outline, ...]:
         return tuple([flatten(item, leaves, opens, depth + 1) for item in items])

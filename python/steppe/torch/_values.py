@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import steppe as sp
-from steppe.torch._report import UnsupportedError
+from steppe._frontend import Unsupported
 
 _MAYBE_VIEW = (
     "a tensor is written in place while another, from reshape, flatten or contiguous, may or may "
@@ -63,12 +63,12 @@ class Value:
 
     def read(self) -> sp.Array:
         if not self.is_known:
-            raise UnsupportedError(_MAYBE_VIEW)
+            raise Unsupported(_MAYBE_VIEW)
         if self.parent is not None:
             whole = self.parent.read()
             if self.parent.version != self.seen:
                 if not self.view.is_certain:
-                    raise UnsupportedError(_MAYBE_VIEW)
+                    raise Unsupported(_MAYBE_VIEW)
                 self._take(whole, self.parent)
         return self.array
 
@@ -82,7 +82,7 @@ class Value:
         elif parent is not None:
             is_lost = parent.needs and not self.view.keeps_gradient
             if not self.view.passes_gradient and (needs or is_lost):
-                raise UnsupportedError("a tensor that needs a gradient is written while detached")
+                raise Unsupported("a tensor that needs a gradient is written while detached")
             parent.write(self.view.written(parent.array, array), parent.needs | needs)
             self.seen = parent.version
         self.array, self.needs = array, needs
@@ -103,7 +103,7 @@ class Value:
 
     def _forget(self) -> None:
         if self.source is not None:
-            raise UnsupportedError(_MAYBE_VIEW)
+            raise Unsupported(_MAYBE_VIEW)
         self.is_known = False
         if self.parent is not None:
             self.parent._forget()

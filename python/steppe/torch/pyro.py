@@ -15,7 +15,7 @@ from pyro.ops.einsum import torch_log
 from pyro.poutine.trace_messenger import TraceMessenger
 
 from steppe.torch._compiled import Compiled
-from steppe.torch._report import Stats
+from steppe.torch._report import JitStats
 from steppe.torch._tracer import running
 
 __all__ = ["TraceEnum_ELBO", "Trace_ELBO"]
@@ -102,14 +102,14 @@ def _estimate(
 
 
 class _Loss(pyro.infer.ELBO):
-    """`strict` raises `UnsupportedError` in place of running in Pyro. The rest is Pyro's."""
+    """`strict` raises `FallbackError` in place of running in Pyro. The rest is Pyro's."""
 
     def __init__(self, *args: Any, strict: bool = False, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._compiled = _CompiledLoss(_estimate, strict, frozen=False)
 
     @property
-    def stats(self) -> Stats:
+    def stats(self) -> JitStats:
         """As for `steppe.torch.jit`."""
         return self._compiled.stats
 

@@ -8,6 +8,7 @@ import pickle
 import random
 import subprocess
 import sys
+import time
 import types
 
 import numpy as np
@@ -20,7 +21,8 @@ from torch.nn import functional as F  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 from torch_support import assert_same, check, rand  # noqa: E402
 
-from steppe.torch import UnsupportedError, _private, _state, jit  # noqa: E402
+import steppe as sp  # noqa: E402
+from steppe.torch import FallbackError, _private, _state, jit  # noqa: E402
 
 
 def mlp():
@@ -337,8 +339,8 @@ def test_fallbacks(reason):
     for sign in (1, -1):
         assert_same(compiled, f, (sign * torch.rand(2, 3)).requires_grad_())
     (finding,) = compiled.stats.findings
-    assert reason in finding.reason and "torch_" in finding.file and compiled.stats.fallbacks == 1
-    with pytest.raises(UnsupportedError, match=reason.split(" (")[0]):
+    assert reason in finding.reason and "torch_" in finding.file and compiled.stats.fallbacks == 3
+    with pytest.raises(FallbackError, match=reason.split(" (")[0]):
         jit(f, strict=True)(rand(2, 3))
 
 
@@ -367,7 +369,7 @@ def test_side_effects_happen_once_a_call():
         lambda _, d: d.update(a=1),
         lambda *_: random.random(),
     ):
-        with pytest.raises(UnsupportedError, match="changes|draws"):
+        with pytest.raises(FallbackError, match="changes|draws"):
             jit(f, strict=True)(torch.ones(1), {})
     assert not vars(notes)
 
@@ -387,6 +389,20 @@ def test_only_the_enclosing_submodules_fall_back():
     assert finding.line == Branching.forward.__code__.co_firstlineno + 1
     assert compiled.stats.compiles == 2
     assert type(compiled(rand(2, 4)).grad_fn).__name__ == "SteppeFunctionBackward"
+
+
+def test_a_profile_hears_of_a_fallback_at_its_innermost_line():
+    class Slow(nn.Module):
+        def forward(self, x):
+            scale = x.sum().item()
+            time.sleep(0.1)
+            return x * scale
+
+    net = jit(nn.Sequential(nn.Sequential(Slow()), mlp()))
+    net(rand(2, 4))
+    (finding,) = [f for f in sp.explain(net, rand(2, 4)).findings if f.cause == "fallback"]
+    assert "item()" in finding.text and "reads a tensor's value" in finding.evidence
+    assert finding.seconds >= 0.1 and net.stats.fallbacks == 2
 
 
 def test_hooks_run_on_every_call():

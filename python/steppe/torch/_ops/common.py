@@ -8,8 +8,8 @@ import torch
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.torch._memory import THEIR_TYPES, our_type
-from steppe.torch._report import UnsupportedError
 from steppe.torch._tracer import current
 
 Dims = int | Sequence[int] | None
@@ -148,6 +148,6 @@ def placement(
 ) -> None:
     """Checks the options that say where and how a new tensor is stored."""
     if device is not None and torch.device(device).type != "cpu":
-        raise UnsupportedError(f"a tensor is put on {device}, and only the CPU is supported")
+        raise Unsupported(f"a tensor is put on {device}, and only the CPU is supported")
     if layout not in (None, torch.strided) or requires_grad or pin_memory:
-        raise UnsupportedError("a new tensor is sparse, pinned or asks for a gradient")
+        raise Unsupported("a new tensor is sparse, pinned or asks for a gradient")

@@ -10,6 +10,7 @@ import torch
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.torch._memory import our_type
 from steppe.torch._ops.common import (
     Number,
@@ -21,7 +22,6 @@ from steppe.torch._ops.common import (
     require,
     result_type,
 )
-from steppe.torch._report import UnsupportedError
 from steppe.torch._state import MAX_BYTES
 from steppe.torch._table import Kind, define, op
 from steppe.torch._tracer import Operands, Tracer
@@ -86,7 +86,7 @@ def arange(
 ) -> Array:
     start, end = (0, start) if end is None else (start, end)
     if any(isinstance(bound, Array) for bound in (start, end, step)):
-        raise UnsupportedError("the size of a range depends on a tensor's value")
+        raise Unsupported("the size of a range depends on a tensor's value")
     natural = result_type(start, end, step)
     dtype = chosen_type(dtype, natural, options)
     if end < start if step > 0 else end > start:
@@ -125,7 +125,7 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> A
 @op("F.one_hot", Kind.CONSTANT)
 def one_hot(x: Array, num_classes: int = -1) -> Array:
     if num_classes < 0:
-        raise UnsupportedError("one_hot needs num_classes, or its shape depends on values")
+        raise Unsupported("one_hot needs num_classes, or its shape depends on values")
     require((x >= 0) & (x < num_classes))
     return sp.one_hot(x, num_classes, sp.int64)
 
@@ -150,7 +150,7 @@ def _from_data(data: Any, dtype: sp.DType | None) -> Array:
         return cast(sp.stop_gradient(data), dtype)
     if isinstance(data, np.ndarray):
         if data.nbytes > MAX_BYTES:
-            raise UnsupportedError("a NumPy array is too large to watch; make it a buffer")
+            raise Unsupported("a NumPy array is too large to watch; make it a buffer")
         return cast(sp.asarray(data), dtype)
     numbers = _numbers(data)
     dtype = dtype or (result_type(*numbers) if numbers else default_float())
@@ -178,7 +178,7 @@ def new_tensor(x: Array, data: Any, *, dtype: Any = None, **options: Any) -> Arr
 @op("torch.as_tensor", Kind.RAW)
 def as_tensor(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None) -> Any:
     if isinstance(data, np.ndarray):
-        raise UnsupportedError("as_tensor shares a NumPy array's memory; use torch.tensor")
+        raise Unsupported("as_tensor shares a NumPy array's memory; use torch.tensor")
     if not isinstance(data, torch.Tensor):
         return tensor(tracer, data, dtype, device)
     with tracer:
@@ -222,7 +222,7 @@ define("positive __pos__ conj resolve_conj resolve_neg torch.real", lambda x: x,
 @op("Tensor.type", Kind.CONVERT)
 def type_(x: Array, dtype: Any, non_blocking: bool = False) -> Array:
     if getattr(dtype, "is_cuda", False) or getattr(dtype, "is_sparse", False):
-        raise UnsupportedError("only dense tensors on the CPU are supported")
+        raise Unsupported("only dense tensors on the CPU are supported")
     return cast(x, our_type(getattr(dtype, "dtype", dtype)))
 
 

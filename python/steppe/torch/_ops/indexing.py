@@ -5,6 +5,7 @@ from typing import Any
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.torch._ops.common import (
     Number,
     as_type,
@@ -14,7 +15,6 @@ from steppe.torch._ops.common import (
     same_type,
 )
 from steppe.torch._ops.shapes import indexed
-from steppe.torch._report import UnsupportedError
 from steppe.torch._table import Kind, define, op
 from steppe.torch._tracer import Operands, Tracer
 from steppe.torch._values import View
@@ -40,7 +40,7 @@ def _items(index: Any) -> list[Any]:
             item = sp.asarray(item) if item else sp.zeros(0, sp.int64)
         if isinstance(item, slice):
             if any(isinstance(bound, Array) for bound in (item.start, item.stop, item.step)):
-                raise UnsupportedError("the size of a slice depends on a tensor's value")
+                raise Unsupported("the size of a slice depends on a tensor's value")
             if item.step is not None and item.step <= 0:
                 raise ValueError("the step must be positive")
         elif not (item is None or item is ... or type(item) in (int, sp.Size, Array)):
@@ -55,7 +55,7 @@ def _split(items: list[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
     PyTorch applies ints first, whereas to NumPy they are arrays that may move the indexed axes.
     """
     if any(map(_is_mask, items)):
-        raise UnsupportedError(_MASK)
+        raise Unsupported(_MASK)
     is_tensor = [isinstance(item, Array) and item.ndim > 0 for item in items]
     basic = tuple(slice(None) if found else item for item, found in zip(items, is_tensor))
     if not any(is_tensor):
@@ -81,13 +81,13 @@ def _fitted(values: Array, rank: int) -> Array:
 def _fill_masked(x: Array, items: list[Any], value: Array) -> Array:
     *before, mask = items
     if value.ndim > 0 or mask.dtype != sp.bool or not _is_mask(mask):
-        raise UnsupportedError(_MASK)
+        raise Unsupported(_MASK)
     if before == [...]:
         first = x.ndim - mask.ndim
     elif all(isinstance(item, slice) and item == slice(None) for item in before):
         first = len(before)
     else:
-        raise UnsupportedError(_MASK)
+        raise Unsupported(_MASK)
     if mask.shape != x.shape[first : first + mask.ndim]:
         raise IndexError("the mask's shape is not the tensor's")
     return sp.where(mask.reshape(*mask.shape, *[1] * (x.ndim - first - mask.ndim)), value, x)
@@ -202,7 +202,7 @@ def index_fill(x: Array, dim: int, index: Array, value: Number) -> Array:
 @op("index_put")
 def index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool = False) -> Array:
     if any(map(_is_mask, indices)):
-        raise UnsupportedError(_MASK)
+        raise Unsupported(_MASK)
     same_type(x, values)
     places = x.at[tuple(indices)]
     return places.add(values) if accumulate else places.set(values)

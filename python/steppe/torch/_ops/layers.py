@@ -7,10 +7,10 @@ from typing import Any
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.nn import functional as F
 from steppe.torch._ops.common import axis_of, cast, listed, same_type, widened
 from steppe.torch._ops.reductions import vector_norm
-from steppe.torch._report import UnsupportedError
 from steppe.torch._table import Autocast, Kind, define, op
 from steppe.torch._tracer import Operands, Tracer, current
 
@@ -41,7 +41,7 @@ def embedding(
     sparse: bool = False,
 ) -> Array:
     if max_norm is not None or scale_grad_by_freq or sparse:
-        raise UnsupportedError("an embedding has max_norm, scale_grad_by_freq or sparse")
+        raise Unsupported("an embedding has max_norm, scale_grad_by_freq or sparse")
     if x.dtype not in (sp.int32, sp.int64):
         raise TypeError("the ids must be int64 or int32")
     return F.embedding(x, weight, padding_idx)
@@ -107,7 +107,7 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Array:
     if running_mean is not None or running_var is not None or not use_input_stats:
-        raise UnsupportedError("an instance norm has running statistics")
+        raise Unsupported("an instance norm has running statistics")
     return group_norm(x, x.shape[1], weight, bias, eps)
 
 
@@ -186,7 +186,7 @@ def interpolate(
         scale_factor is None
     )
     if not is_plain or ((mode, align_corners) != ("nearest", None) and mode != linear_mode):
-        raise UnsupportedError("interpolate is traced only in the nearest and linear modes")
+        raise Unsupported("interpolate is traced only in the nearest and linear modes")
     given = listed([scale_factor if size is None else size])
     result = widened(x)
     for axis, wanted in zip(axes, given * len(axes) if len(given) == 1 else given, strict=True):

@@ -8,11 +8,11 @@ import torch
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.nn import functional as F
 from steppe.torch._memory import THEIR_TYPES, our_type
 from steppe.torch._ops.common import cast, same_type, widened
 from steppe.torch._ops.sampling import dropout
-from steppe.torch._report import UnsupportedError
 from steppe.torch._table import Autocast, define
 
 # `h`, and then an LSTM's `c`.
@@ -95,7 +95,7 @@ def _layers(
     batch_first: bool,
 ) -> tuple[Array, ...]:
     if not isinstance(has_biases, bool):
-        raise UnsupportedError("a packed sequence has a shape that depends on values")
+        raise Unsupported("a packed sequence has a shape that depends on values")
     state = [hx] if isinstance(hx, Array) else list(hx)
     directions = 1 + bidirectional
     each = len(params) // (num_layers * directions)
@@ -103,7 +103,7 @@ def _layers(
         same_type(x, *state, *params)
         types = [x.dtype] * (1 + len(state))
     elif each % 2:
-        raise UnsupportedError("an LSTM with a projection is not supported under autocast")
+        raise Unsupported("an LSTM with a projection is not supported under autocast")
     else:
         types = _types_under_autocast(name, x, state, params)
     x = widened(x.swapaxes(0, 1) if batch_first else x)

@@ -8,18 +8,18 @@ import torch
 
 import steppe as sp
 from steppe import Array, prob
+from steppe._frontend import Unsupported
 from steppe.nn import functional as F
 from steppe.torch._memory import THEIR_TYPES
 from steppe.torch._ops.common import Number, cast, default_float, listed, promoted, require
 from steppe.torch._ops.creation import chosen_type
-from steppe.torch._report import UnsupportedError
 from steppe.torch._table import Kind, define
 from steppe.torch._tracer import current
 
 
 def _draw(rule: Callable[..., Array], *args: Any, generator: Any = None, **named: Any) -> Array:
     if generator is not None:
-        raise UnsupportedError("a draw has a generator of its own")
+        raise Unsupported("a draw has a generator of its own")
     current().is_random = True
     return rule(*args, **named)
 

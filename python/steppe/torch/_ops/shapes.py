@@ -10,6 +10,7 @@ import torch
 
 import steppe as sp
 from steppe import Array
+from steppe._frontend import Unsupported
 from steppe.torch._ops.common import (
     Dims,
     as_type,
@@ -20,7 +21,6 @@ from steppe.torch._ops.common import (
     listed,
     promote_types,
 )
-from steppe.torch._report import UnsupportedError
 from steppe.torch._table import Kind, define, op
 from steppe.torch._tracer import Tracer, current
 from steppe.torch._values import View
@@ -42,7 +42,7 @@ def indexed(index: object) -> View:
 
 
 def _refuse_repeated(*_: Array) -> Array:
-    raise UnsupportedError("an expanded tensor is written in place")
+    raise Unsupported("an expanded tensor is written in place")
 
 
 # Autograd does not see a write through `detach`, so the gradient goes on to the old value.
@@ -275,7 +275,7 @@ def repeat_interleave(
     x: Array, repeats: int, dim: int | None = None, *, output_size: int | None = None
 ) -> Array:
     if isinstance(repeats, Array):
-        raise UnsupportedError("the shape of repeat_interleave depends on a tensor's values")
+        raise Unsupported("the shape of repeat_interleave depends on a tensor's values")
     return sp.repeat(x, repeats, dim)
 
 
