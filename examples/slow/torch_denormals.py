@@ -1,4 +1,4 @@
-"""PyTorch: a recurrent state fades until it is denormal, which some processors are slow at."""
+"""PyTorch: for words that no longer occur, RMSprop's averages fade until they are denormal."""
 
 import sys
 
@@ -6,7 +6,10 @@ import torch
 
 if "--fixed" in sys.argv:
     torch.set_flush_denormal(True)
-weight = torch.linalg.qr(torch.randn(256, 256)).Q * 0.98
-state = torch.randn(256, 256) * 1e-37
-for _ in range(500):
-    state = state @ weight  # denormals
+table = torch.nn.Embedding(2000, 64)
+optimizer = torch.optim.RMSprop(table.parameters(), alpha=0.8)
+for step in range(800):
+    optimizer.zero_grad()
+    words = torch.arange(2000) if step == 0 else torch.randint(20, (32,))
+    table(words).square().mean().backward()
+    optimizer.step()  # denormals

@@ -63,21 +63,41 @@ nb::object render_report(const Call& c) {
   return lenient_str(form == "html" ? report.html() : report.text());
 }
 
+profiling::Mark mark_named(std::string_view name) {
+  using profiling::Mark;
+  if (name == "outer") return Mark::Outer;
+  if (name == "sparse") return Mark::Sparse;
+  if (name == "widening") return Mark::Widening;
+  return name == "uncounted" ? Mark::Uncounted : Mark::None;
+}
+
 nb::object add_operation(const Call& c) {
-  const double bytes = amount_argument(c, 5);
+  const auto count = [&](int i) { return nb::cast<double>(c[4][i]); };
+  const double bytes = count(2);
   const bool cached = bytes <= static_cast<double>(machine().l3_bytes);
-  const profiling::WorkKey key{source_argument(c, 0), c.text(1),
-                               c.flag(7) ? profiling::Mark::Widening : profiling::Mark::None,
-                               c.flag(6)};
+  const profiling::WorkKey key{source_argument(c, 0), c.text(1), mark_named(c.text(6)), c.flag(5)};
   const profiling::Work work{.runs = 1,
                              .seconds = amount_argument(c, 2),
-                             .flops = amount_argument(c, 4),
+                             .flops = count(0),
+                             .series = count(1),
                              .cache_bytes = cached ? bytes : 0,
                              .memory_bytes = cached ? 0 : bytes,
-                             .elements = static_cast<int64_t>(bytes) / size_of(float64)};
+                             .elements = static_cast<int64_t>(count(3)),
+                             .shapes = std::string(c.text(7))};
   if (auto* recorder = open_recorder())
     recorder->add_foreign(events::Activity::Eager, key, work, amount_argument(c, 3));
   return nb::none();
+}
+
+nb::object rehearse(const Call& c) {
+  Profile::Recorder scratch;
+  events::Sink* const outer = events::sink();
+  events::set_sink(&scratch);
+  PyObject* const result = PyObject_CallNoArgs(c[0].ptr());
+  events::set_sink(outer);
+  checked(result);
+  const Report::Split& split = scratch.finish().split;
+  return nb::make_tuple(split.running, split.outside);
 }
 
 nb::object add_stage(const Call& c) {
@@ -148,7 +168,8 @@ void bind_explain(nb::module_& module) {
        {"source(file: str, line: int) -> int", "A line's id. Its derivative's has bit 31 set.",
         [](const Call& c) -> nb::object { return nb::int_(intern_source(c.text(0), c.axis(1))); }},
        {"sample(profile: object, source: int | None, seconds: float) -> None",
-        "Says, from any thread, which line is running, or with None that an import is.",
+        "Says, from any thread, which line is running, or with None that an import is. Bit 31 is "
+        "set within the array library.",
         [](const Call& c) -> nb::object {
           from_capsule<Profile>(c).recorder().sample(
               c.given(1) ? source_argument(c, 1) : profiling::kImporting, amount_argument(c, 2));
@@ -156,7 +177,7 @@ void bind_explain(nb::module_& module) {
         }},
        {"note(source: int, cause: str, seconds: float, evidence: str, remedy: str) -> None",
         "Adds to a front end's finding.", add_note},
-       {"set_library(name: str) -> None", "Says whose script this is.",
+       {"set_library(name: str) -> None", "Says which library has compiled code that is not seen.",
         [](const Call& c) -> nb::object {
           if (auto* recorder = open_recorder()) recorder->set_library(c.text(0));
           return nb::none();
@@ -166,9 +187,14 @@ void bind_explain(nb::module_& module) {
           if (auto* recorder = open_recorder()) recorder->used_device();
           return nb::none();
         }},
-       {"add_operation(source: int, name: str, seconds: float, overhead: float, flops: float, "
-        "traffic: float, wide: bool, widens: bool) -> None",
-        "Another library's, which has just ended.", add_operation},
+       {"add_operation(source: int, name: str, seconds: float, overhead: float, "
+        "work: tuple[int, ...], wide: bool, mark: str, shapes: str) -> None",
+        "Another library's, which has just ended: its FLOPs, series, bytes and elements.",
+        add_operation},
+       {"rehearse(program: object) -> tuple[float, float]",
+        "Calls it unknown to any profile, and gives the time that one would find running and "
+        "outside.",
+        rehearse},
        {"add_stage(source: int, tracing: bool, seconds: float) -> None",
         "Another library's tracing or compiling, which has just ended.", add_stage},
        {"add_compile(source: int, function: str, seconds: float, reason: str | None, anew: bool) "

@@ -3,15 +3,16 @@
 import argparse
 import builtins
 import contextlib
+import functools
 import importlib
 import os
 import signal
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, TracebackType
 
 from steppe._core import _profile
 from steppe._explain import Report, profile
@@ -102,7 +103,7 @@ def _explain(script: str, source: bytes, arguments: list[str], outputs: dict[str
         os.register_at_fork(after_in_child=_restore_termination)
     try:
         try:
-            with profile() as report, _watching_libraries():
+            with _watching_libraries(), profile() as report:
                 _run_as_main(script, source, arguments)
         finally:
             _restore_termination()
@@ -110,13 +111,24 @@ def _explain(script: str, source: bytes, arguments: list[str], outputs: dict[str
                 _deliver(report, outputs)
     except _Terminated:
         signal.raise_signal(signal.SIGTERM)
-    except Exception as error:
-        # As Python would show it, without the frames of this command.
-        frames = error.__traceback__
-        while frames is not None and frames.tb_frame.f_globals is globals():
-            frames = frames.tb_next
-        sys.excepthook(type(error), error.with_traceback(frames), frames)
-        sys.exit(1)
+    except (Exception, KeyboardInterrupt):
+        sys.excepthook = functools.partial(_show_scripts_frames, sys.excepthook)
+        raise
+
+
+def _show_scripts_frames(
+    show: Callable[..., object],
+    kind: type[BaseException],
+    error: BaseException,
+    frames: TracebackType | None,
+) -> None:
+    """Shows an exception as Python would, without the frames of this command."""
+    step = frames
+    while step is not None:
+        if step.tb_frame.f_code is _run_as_main.__code__:
+            frames = step.tb_next
+        step = step.tb_next
+    show(kind, error.with_traceback(frames), frames)
 
 
 def _restore_termination() -> None:

@@ -1398,19 +1398,22 @@ class _profile:
         """A line's id. Its derivative's has bit 31 set."""
     @staticmethod
     def sample(profile: object, source: int | None, seconds: float) -> None:
-        """Says, from any thread, which line is running, or with None that an import is."""
+        """Says, from any thread, which line is running, or with None that an import is. Bit 31 is set within the array library."""
     @staticmethod
     def note(source: int, cause: str, seconds: float, evidence: str, remedy: str) -> None:
         """Adds to a front end's finding."""
     @staticmethod
     def set_library(name: str) -> None:
-        """Says whose script this is."""
+        """Says which library has compiled code that is not seen."""
     @staticmethod
     def used_device() -> None:
         """Says that another library has used a GPU."""
     @staticmethod
-    def add_operation(source: int, name: str, seconds: float, overhead: float, flops: float, traffic: float, wide: bool, widens: bool) -> None:
-        """Another library's, which has just ended."""
+    def add_operation(source: int, name: str, seconds: float, overhead: float, work: tuple[int, ...], wide: bool, mark: str, shapes: str) -> None:
+        """Another library's, which has just ended: its FLOPs, series, bytes and elements."""
+    @staticmethod
+    def rehearse(program: object) -> tuple[float, float]:
+        """Calls it unknown to any profile, and gives the time that one would find running and outside."""
     @staticmethod
     def add_stage(source: int, tracing: bool, seconds: float) -> None:
         """Another library's tracing or compiling, which has just ended."""

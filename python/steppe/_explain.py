@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import sys
 import threading
 import time
@@ -24,6 +25,15 @@ P = ParamSpec("P")
 _SAMPLE_SECONDS = 0.01
 # With Python's own 5 ms, the sampler would get that lock only where the program gives it up.
 _SWITCH_SECONDS = 0.0005
+# In a line's id, this marks a derivative's operation, or a sample taken in one of these modules.
+BACKWARD = _IN_LIBRARY = 1 << 31
+# Time in these is the price of a step, and not other work that the user could move elsewhere.
+_ARRAY_LIBRARIES = (
+    *(f"steppe.{name}" for name in ("_grad", "_jit", "jax", "nn", "optim", "prob", "torch")),
+    *(f"torch.{name}" for name in ("autograd", "nn", "optim")),
+)
+# What is in the names of the files that `torch.compile` writes.
+_GENERATED = re.compile("<eval_with_key>|torchinductor_")
 
 
 @dataclass(frozen=True)
@@ -143,11 +153,30 @@ def source_id(file: str, line: int) -> int:
     return _profile.source(encodable(file), line)
 
 
+def frames_to_user(frame: FrameType | None) -> Iterator[FrameType]:
+    """The frames from this one outwards, as far as the first that is in no library."""
+    while frame is not None:
+        yield frame
+        frame = None if _is_users(frame) else frame.f_back
+
+
 def users_line(frame: FrameType | None) -> int:
     """The id of the innermost line that is in no library, or 0."""
-    while frame is not None and is_library(frame.f_globals):
+    while frame is not None and not _is_users(frame):
         frame = frame.f_back
-    return 0 if frame is None else source_id(frame.f_code.co_filename, frame.f_lineno or 0)
+    return 0 if frame is None else source_id(frame.f_code.co_filename, _line_number(frame))
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not (is_library(frame.f_globals) or _GENERATED.search(frame.f_code.co_filename))
+
+
+def _line_number(frame: FrameType) -> int:
+    if frame.f_lineno is not None:
+        return frame.f_lineno
+    # A loop's jump may have no line of its own.
+    earlier = [line for at, _, line in frame.f_code.co_lines() if line and at <= frame.f_lasti]
+    return earlier[-1] if earlier else frame.f_code.co_firstlineno
 
 
 class _Sampler:
@@ -188,5 +217,9 @@ class _Sampler:
             if frame.f_code.co_name == "__torch_dispatch__":
                 return
             frame = frame.f_back
+        line = users_line(innermost) if frame is None else None
+        modules = (str(inner.f_globals.get("__name__")) for inner in frames_to_user(innermost))
+        if line and any(module.startswith(_ARRAY_LIBRARIES) for module in modules):
+            line |= _IN_LIBRARY
         if native is not None:
-            _profile.sample(native, users_line(innermost) if frame is None else None, seconds)
+            _profile.sample(native, line, seconds)

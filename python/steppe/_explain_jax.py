@@ -11,7 +11,7 @@ from time import perf_counter
 from typing import Any
 
 from steppe._core import _profile
-from steppe._explain import encodable, users_line
+from steppe._explain import encodable, frames_to_user, users_line
 
 # JAX is no dependency, so a type checker cannot count on it.
 jax: Any = importlib.import_module("jax")
@@ -33,7 +33,7 @@ class _Compiles(logging.Filter):
         # JAX's account of that compile's outermost trace, and the types of its arguments.
         self._miss = ""
         self._types = ""
-        # By line and function, the types of its last compile.
+        # By the calls that led to a function, and its name: the types of its last compile.
         self._compiled: dict[tuple[int, str], str] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
@@ -58,6 +58,7 @@ class _Compiles(logging.Filter):
         if not event.endswith("backend_compile_duration"):
             _profile.add_stage(line, True, total)
             return
+        _profile.set_library("jax")
         _profile.add_stage(line, False, seconds)
         self._add(line, encodable(str(details.get("fun_name", "a function"))), total)
         self._stages.clear()
@@ -66,8 +67,11 @@ class _Compiles(logging.Filter):
     def _add(self, line: int, function: str, seconds: float) -> None:
         if len(self._compiled) >= _MOST_REMEMBERED:
             self._compiled.clear()
-        before = self._compiled.get((line, function))
-        self._compiled[line, function] = self._types
+        # Two calls on one line, or within one of JAX's functions, are no loop.
+        frames = frames_to_user(sys._getframe())
+        calls = hash((line, *(frame.f_lasti for frame in frames)))
+        before = self._compiled.get((calls, function))
+        self._compiled[calls, function] = self._types
         if before is None:
             _profile.add_compile(line, function, seconds, None, False)
             return
@@ -86,7 +90,6 @@ def _difference(before: str, now: str) -> str:
 
 @contextlib.contextmanager
 def watch_compiles() -> Iterator[None]:
-    _profile.set_library("jax")
     unasked = [option for option in _OPTIONS if not getattr(jax.config, option)]
     compiles = _Compiles(tuple(start for option in unasked for start in _OPTIONS[option]))
     for name in list(logging.root.manager.loggerDict):

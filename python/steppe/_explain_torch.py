@@ -3,12 +3,11 @@
 import contextlib
 import itertools
 import logging
-import math
 import re
 import sys
 import weakref
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -17,74 +16,25 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from steppe._core import _profile
-from steppe._explain import encodable, users_line
+from steppe._explain import BACKWARD, encodable, users_line
+from steppe._explain_torch_work import (
+    copy_of,
+    count_work,
+    denormal_share,
+    find_waste,
+    is_countable,
+    is_plain,
+    tensors_in,
+)
 
-_BACKWARD = 1 << 31
 # How many operations are remembered, to match a derivative or a repeat with.
 _MEMORY = 1 << 17
 # Looking at an operation's values takes about as long as this.
 _WORTH_LOOKING = 50e-6
-_SAMPLES = 256
-_TRIALS = 200
-# For each product, the place of its left operand.
-_PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
-_LOOKUPS = frozenset({"embedding", "index", "index_select", "gather"})
-_MOVES = _LOOKUPS | {"_to_copy", "copy_", "clone", "cat", "stack", "fill_", "zero_"}
-
-
-def _tensors_in(values: Any) -> list[Any]:
-    found = []
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += _tensors_in(value)
-    return found
-
-
-def _is_plain(tensor: Any) -> bool:
-    """Whether it has a shape, and elements in memory of its own."""
-    return (
-        type(tensor) in (torch.Tensor, torch.nn.Parameter)
-        and tensor.layout == torch.strided
-        and not (tensor.is_nested or tensor.is_meta or tensor.is_quantized)
-    )
-
-
-def _count_flops(name: str, args: Any, inputs: list[Any], outputs: list[Any]) -> float:
-    if not inputs or not outputs or name in _MOVES or not outputs[0].is_floating_point():
-        return 0
-    if name in _PRODUCTS:
-        return float(2 * outputs[0].numel() * args[_PRODUCTS[name]].shape[-1])
-    if name == "convolution":
-        positions = args[0] if args[6] else outputs[0]  # By whether it is transposed.
-        return float(2 * positions.numel() * math.prod(args[1].shape[1:]))
-    if name == "convolution_backward":
-        positions = args[1] if args[7] else args[0]
-        return float(2 * positions.numel() * math.prod(args[2].shape[1:]) * sum(args[10][:2]))
-    if name.startswith("mkldnn_rnn_layer"):
-        forward = 2 * math.prod(args[0].shape[:-1]) * (args[1].numel() + args[2].numel())
-        return float(forward * (2 if name.endswith("backward") else 1))
-    if name.startswith("_scaled_dot_product"):
-        query, key = args[1:3] if name.endswith("backward") else args[:2]
-        return float((10 if name.endswith("backward") else 4) * query.numel() * key.shape[-2])
-    return float(max(inputs[0].numel(), outputs[0].numel()))
-
-
-def _count_bytes(name: str, inputs: list[Any], outputs: list[Any]) -> float:
-    touched = outputs * 2 if name in _LOOKUPS else inputs + outputs
-    return float(sum(x.nbytes for x in touched if x.is_contiguous() or 0 not in x.stride()))
-
-
-def _is_denormal(tensor: Any) -> Any:
-    return (tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)
-
-
-def _denormal_share(tensor: Any) -> float:
-    if tensor.dtype not in (torch.float32, torch.float64) or tensor.numel() < _SAMPLES:
-        return 0
-    positions = torch.arange(_SAMPLES) * 2654435761 % tensor.numel()
-    return float(_is_denormal(tensor.take(positions)).sum()) / _SAMPLES
+_REHEARSALS = 9
+# Two runs of one operation may differ by this share of their time.
+_NOISE = 0.2
+_NO_WORK = (0, 0, 0, 0)
 
 
 def _remember(table: OrderedDict[Any, Any], key: Hashable, value: object) -> None:
@@ -133,8 +83,7 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         # What watching adds to an operation's own time, and to the way there and back.
         self._drag = self._detour = 0.0
-        # While those are being measured: each operation's time, and its report's.
-        self._trials: list[tuple[float, float]] | None = None
+        self._reported = 0
         self._values = _Values()
         # By the number of an autograd node: its line, and whether its work was a repeat.
         self._nodes: OrderedDict[int, tuple[int, bool]] = OrderedDict()
@@ -150,17 +99,24 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
         return False  # Which spares importing it.
 
     def calibrate(self) -> None:
-        """Compares small operations with and without this mode."""
-        x = torch.ones(8)
-        bare = [_best_time(torch.exp, (x + i,), {}, 1) for i in range(_TRIALS)]
-        trials: list[tuple[float, float]] = []
-        self._trials = trials
-        operands = [x + i for i in range(_TRIALS)]
-        with self:
-            whole = [_best_time(torch.exp, (operand,), {}, 1) for operand in operands]
-        self._trials = None
-        self._drag = max(median(seconds for seconds, _ in trials) - median(bare), 0)
-        self._detour = median(total - sum(parts) for total, parts in zip(whole, trials))
+        """Finds how much longer a profile thinks that small operations take than they do."""
+
+        def program() -> None:
+            # Views, functions and reductions, whose arguments differ in how long they take to pass.
+            rows = torch.arange(96.0).view(12, 8) + self._reported
+            sum(((row * 0.5).exp() + row[1:2]).sum().log() for row in rows)
+
+        def watched() -> None:
+            with self:
+                program()
+
+        drags, detours = [], []
+        for _ in range(_REHEARSALS):
+            bare, before = min(_seconds(program), _seconds(program)), self._reported
+            running, outside = _profile.rehearse(watched)
+            drags.append((running - bare) / (self._reported - before))
+            detours.append(outside / (self._reported - before))
+        self._drag, self._detour = median(drags), median(detours)
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -176,42 +132,42 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
     def _report(
         self, operation: Any, args: Any, kwargs: Any, result: Any, start: float, end: float
     ) -> None:
-        name, seconds = operation.overloadpacket.__name__, max(end - start - self._drag, 0)
-        inputs, outputs = _tensors_in([args, [*kwargs.values()]]), _tensors_in([result])
+        name, seconds = operation.overloadpacket.__name__, end - start - self._drag
+        inputs, outputs = tensors_in([args, [*kwargs.values()]]), tensors_in([result])
         node = torch._C._current_autograd_node()
-        if node is None:
-            line, repeat = users_line(sys._getframe()), False
-        else:
-            line, repeat = self._nodes.get(node._sequence_nr()) or (
-                users_line(sys._getframe()),
-                False,
-            )
-        flops = traffic = 0.0
+        known = None if node is None else self._nodes.get(node._sequence_nr())
+        line, repeat = known or (users_line(sys._getframe()), False)
+        work: tuple[int, ...] = _NO_WORK
+        mark = shapes = ""
         if any(not (x.is_cpu or x.is_meta) for x in inputs + outputs):
             _profile.used_device()
-        elif not operation.is_view and all(map(_is_plain, inputs + outputs)):
-            flops = _count_flops(name, args, inputs, outputs)
-            traffic = _count_bytes(name, inputs, outputs)
+        elif not (is_countable(operation, name) and all(map(is_plain, inputs + outputs))):
+            mark = "uncounted"
+            self._values.forget(
+                [x for x in inputs if is_plain(x)] if operation._schema.is_mutable else []
+            )
+        elif not operation.is_view:
+            work = count_work(name, args, inputs, outputs)
+            repeatable = bool(inputs) and not _is_unrepeatable(operation, name)
             if operation._schema.is_mutable:
                 self._values.forget(outputs or inputs)
-            elif inputs and not _is_unrepeatable(operation, name):
-                if node is None:
-                    repeat = self._values.repeats(operation, (args, [*kwargs.items()]), outputs)
-                if seconds > _WORTH_LOOKING:
-                    self._weigh_denormals(line, operation, args, kwargs, inputs, seconds)
+            elif repeatable and node is None:
+                repeat = self._values.repeats(operation, (args, [*kwargs.items()]), outputs)
+            if repeatable and outputs and seconds > _WORTH_LOOKING:
+                mark, shapes = find_waste(operation, name, inputs, outputs[0])
+                self._weigh_denormals(line, operation, args, kwargs, inputs, seconds)
         if node is None and any(x.requires_grad for x in inputs):
             self._note_node(line, repeat)
         if repeat:
             evidence = f"{name} ran again on the same values, as did what follows from it."
             _profile.note(line, "repeated_work", seconds, evidence, "Compute it once and keep it.")
         wide = any(x.dtype == torch.float64 and x.dim() > 0 for x in outputs)
-        widens = wide and any(x.dtype == torch.float32 and x.dim() > 0 for x in inputs)
-        if self._trials is not None:
-            self._trials.append((seconds, perf_counter() - end))
-            return
+        if wide and any(x.dtype == torch.float32 and x.dim() > 0 for x in inputs):
+            mark = "widening"
+        source = line if node is None else line | BACKWARD
+        self._reported += 1
         overhead = perf_counter() - start - seconds + self._detour
-        source = line if node is None else line | _BACKWARD
-        _profile.add_operation(source, name, seconds, overhead, flops, traffic, wide, widens)
+        _profile.add_operation(source, name, seconds, overhead, work, wide, mark, shapes)
 
     def _note_node(self, line: int, repeat: bool) -> None:
         # Autograd has numbered this operation's node already. With none, it is an earlier one's.
@@ -223,24 +179,22 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
         self, line: int, operation: Any, args: Any, kwargs: Any, inputs: list[Any], seconds: float
     ) -> None:
         """What they cost depends on the processor, so now and then it runs again without them."""
-        share = max(map(_denormal_share, inputs))
+        share = max(map(denormal_share, inputs))
         if share < 0.01:
             return
         count, lost = self._denormals.get((line, str(operation)), (0, 0.0))
-        if count & (count - 1) == 0:
-            flushed = [
-                x.masked_fill(_is_denormal(x), 0)
-                if isinstance(x, torch.Tensor) and x.is_floating_point()
-                else x
-                for x in args
-            ]
-            lost = max(
-                1 - _best_time(operation, flushed, kwargs) / _best_time(operation, args, kwargs), 0
+        # Their share may be growing, so it runs again on the 1st, 2nd, 4th ... and each 32nd time.
+        if count & (count - 1) == 0 or count % 32 == 0:
+            slow, quick = (
+                _time_on_copies(operation, args, kwargs, flush) for flush in (False, True)
             )
+            lost = max(1 - quick / slow, 0)
         _remember(self._denormals, (line, str(operation)), (count + 1, lost))
-        evidence = f"{share:.0%} of an operand is denormal, and it ran faster with zeros for those."
+        name = operation.overloadpacket.__name__
+        evidence = f"An operand of {name} has denormals, and it ran faster with zeros for those."
         remedy = "Call torch.set_flush_denormal(True) before any other operation."
-        _profile.note(line, "denormals", lost * seconds, evidence, remedy)
+        if lost > _NOISE:
+            _profile.note(line, "denormals", lost * seconds, evidence, remedy)
 
 
 def _is_unrepeatable(operation: Any, name: str) -> bool:
@@ -253,18 +207,22 @@ def _is_unrepeatable(operation: Any, name: str) -> bool:
     )
 
 
-def _best_time(operation: Any, args: Any, kwargs: Any, trials: int = 2) -> float:
-    times = []
-    for _ in range(trials):
-        start = perf_counter()
-        operation(*args, **kwargs)
-        times.append(perf_counter() - start)
-    return min(times)
+def _seconds(function: Callable[..., object], /, *args: object, **kwargs: object) -> float:
+    start = perf_counter()
+    function(*args, **kwargs)
+    return perf_counter() - start
+
+
+def _time_on_copies(operation: Any, args: Any, kwargs: Any, flush: bool) -> float:
+    def once() -> float:
+        keywords = {key: copy_of(value, flush=flush) for key, value in kwargs.items()}
+        return _seconds(operation, *copy_of(args, flush=flush), **keywords)
+
+    return min(once(), once())
 
 
 @contextlib.contextmanager
 def watch_operations() -> Iterator[None]:
-    _profile.set_library("torch")
     mode = _Operations()
     mode.calibrate()
     with mode:

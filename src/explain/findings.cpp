@@ -19,32 +19,37 @@ constexpr double kLeastShare = 0.05;
 constexpr double kLeastSeconds = 1e-3;
 // What happens less often is setting up, and is no finding unless it takes a second.
 constexpr int64_t kHabit = 5;
+// A line that loses less than this is seen in too few samples to be named.
+constexpr double kLeastAbsence = 0.05;
+// A process loses its core for this long to its libraries' starting threads, on any machine.
+constexpr double kLeastWait = 0.2;
+// An element of a product or a factorisation costs more FLOPs than this, and one of a formula
+// fewer.
+constexpr double kMostFormula = 64;
 
-/// Time by line, of which the largest is named.
-struct Blame {
-  std::map<SourceId, double> lines;
-  double seconds = 0;
-  int64_t count = 0;
-
-  void add(SourceId source, const Tally& tally) {
-    lines[line_of(source)] += tally.seconds;
-    seconds += tally.seconds;
-    count += tally.count;
-  }
+/// Weights by line, of which the largest is named.
+class Blame {
+ public:
+  void add(SourceId source, double weight) { lines_[line_of(source)] += weight; }
   SourceId worst() const {
-    return std::ranges::max_element(lines, {}, [](const auto& line) { return line.second; })->first;
+    const auto most =
+        std::ranges::max_element(lines_, {}, [](const auto& line) { return line.second; });
+    return most == lines_.end() ? 0 : most->first;
   }
+
+ private:
+  std::map<SourceId, double> lines_;
 };
 
 class Rules {
  public:
   Rules(const Recording& recording, const MachineLimits& machine)
-      : recording_(recording), machine_(machine), is_ours_(recording.library.empty()) {}
+      : recording_(recording), machine_(machine) {}
 
   std::vector<Finding> apply(double seconds) && {
     repeated_compiles();
     unrolled_loops();
-    tiny_operations();
+    tiny_operations(seconds);
     accidental_float64();
     marked_work();
     // Some of the wait was during imports.
@@ -69,18 +74,20 @@ class Rules {
     for (const auto& [key, compiles] : recording_.compiles) {
       const auto& [count, seconds] = compiles.tally;
       const std::string times = count == 1 ? "once more" : fmt::format("{} more times", count);
+      const std::string what =
+          fmt::format("{} {} compiled {}", compiles.function,
+                      compiles.of_several_functions ? "and others were" : "was", times);
       if (key.second == Repeat::Guard) {
-        add("recompile", key.first, seconds,
-            fmt::format("{} was compiled {}: {}.", compiles.function, times, compiles.reason),
-            is_ours_ ? "Keep that the same on every call, or let it reach the arithmetic as an "
-                       "argument, with no int(), float(), len() or branch on it."
-                     : "Keep that the same on every call: pad changing sizes to a few fixed ones, "
-                       "and pass changing numbers as arrays.");
+        add("recompile", key.first, seconds, fmt::format("{}: {}.", what, compiles.reason),
+            compiles.is_foreign
+                ? "Keep that the same on every call: pad changing sizes to a few fixed ones, and "
+                  "pass changing numbers as arrays."
+                : "Keep that the same on every call, or let it reach the arithmetic as an "
+                  "argument, with no int(), float(), len() or branch on it.");
       } else if (key.second == Repeat::Anew) {
-        add("compiled_anew", key.first, seconds,
-            fmt::format("{} was compiled {}, as a new function each time.", compiles.function,
-                        times),
-            "Call jit once, outside the loop, and pass what changes as arguments.");
+        add("compiled_anew", key.first, seconds, what + ", as a new function each time.",
+            "Define the function and call jit on it once, outside the loop, and pass what changes "
+            "as arguments.");
       }
     }
   }
@@ -95,15 +102,20 @@ class Rules {
     }
   }
 
-  void tiny_operations() {
+  void tiny_operations(double whole) {
     Blame blame;
-    for (const auto& [source, tally] : recording_.tiny_operations) blame.add(source, tally);
-    if (blame.count < 100 * kHabit) return;
-    add("eager_overhead", blame.worst(), blame.seconds,
-        fmt::format("{} tiny operations ran one at a time, at {} each; this line's took longest.",
-                    blame.count, duration_text(blame.seconds / static_cast<double>(blame.count))),
-        is_ours_ ? "Put the step under jit, with scan for a loop inside it."
-                 : "Replace the loop with operations on whole tensors.");
+    Tally all;
+    for (const auto& [source, tally] : recording_.tiny_operations) {
+      blame.add(source, static_cast<double>(tally.count));
+      all.add(tally);
+    }
+    if (all.count < 100 * kHabit) return;
+    add("eager_overhead", blame.worst(), std::min(all.seconds, whole),
+        fmt::format("{} tiny operations ran one at a time, at {} each; this line ran the most.",
+                    all.count, duration_text(all.seconds / static_cast<double>(all.count))),
+        recording_.has_foreign_operations
+            ? "Work on whole tensors or larger batches rather than loop over parts, or compile."
+            : "Put the step under jit, with scan for a loop inside it.");
   }
 
   void accidental_float64() {
@@ -127,7 +139,8 @@ class Rules {
   double seconds_caused_by(SourceId line, Mark mark, int64_t elements) const {
     double seconds = 0;
     for (const auto& [key, work] : recording_.work) {
-      const bool follows = mark == Mark::Outer && work.elements == elements;
+      const bool follows = mark == Mark::Outer && work.elements == elements &&
+                           work.flops <= kMostFormula * work.runs * static_cast<double>(elements);
       if (follows || (key.mark == mark && line_of(key.source) == line)) seconds += work.seconds;
     }
     return seconds;
@@ -148,7 +161,7 @@ class Rules {
             "are meant, use a matrix product.");
       } else if (mark == Mark::Sparse) {
         add("sparse_matrix", line, seconds_caused_by(line, mark, work.elements),
-            fmt::format("A product takes {}, and a sample of the matrix is 95% zeros or more.",
+            fmt::format("A product takes {}, and a matrix is one-hot or, by a sample, 95% zeros.",
                         work.shapes),
             "Keep the positions of its entries instead, and use segment_sum or indexing.");
       } else if (mark == Mark::Copy && work.runs >= kHabit) {
@@ -172,22 +185,24 @@ class Rules {
 
   void outside() {
     for (const auto& [source, tally] : outside_by_line(recording_)) {
-      if (source == kImporting || (tally.count < kHabit && tally.seconds < 1)) continue;
+      const bool is_habit = tally.count >= kHabit;
+      if ((source & kInLibrary) != 0 || tally.seconds < (is_habit ? kLeastAbsence : 1)) continue;
       add("outside_engine", source, tally.seconds,
-          fmt::format("No array operation ran for {} while the program was on this line, or on its "
-                      "way here.",
+          fmt::format("This thread ran no array operation for {} while it was on this line, or on "
+                      "its way here.",
                       duration_text(tally.seconds)),
-          "Do this work once before the loop, or ahead of time in another thread or process.");
+          is_habit
+              ? "Do this work once before the loop, or ahead of time in another thread or process."
+              : "Write this work as operations on arrays, or keep its result in a file.");
     }
   }
 
   void waiting(double seconds) {
     Blame blame;
-    for (const auto& [key, work] : recording_.work) blame.add(key.source, {1, work.seconds});
-    // A thread that starts or wakes others loses its core for a moment on any machine.
-    if (seconds < 0.05) return;
+    for (const auto& [key, work] : recording_.work) blame.add(key.source, work.seconds);
+    if (seconds < kLeastWait) return;
     const bool throttled = machine_.quota && *machine_.quota <= machine_.cores;
-    add("waiting_for_cpu", blame.count > 0 ? blame.worst() : 0, seconds,
+    add("waiting_for_cpu", blame.worst(), seconds,
         fmt::format("The program was ready to run, and had no core, for {}. It has {} threads and "
                     "{} {} cores, which other processes may be using.",
                     duration_text(seconds), recording_.process_threads,
@@ -198,7 +213,6 @@ class Rules {
 
   const Recording& recording_;
   const MachineLimits& machine_;
-  bool is_ours_;
   std::vector<Finding> found_;
 };
 
@@ -208,15 +222,13 @@ std::map<SourceId, Tally> outside_by_line(const Recording& recording) {
   std::map<SourceId, Tally> lines;
   for (const auto& [next, absence] : recording.absences) {
     double sampled = 0;
-    for (const auto& [source, weight] : absence.samples) sampled += weight;
-    const auto add = [&, &all = absence.tally](SourceId line, double share) {
-      lines[line].count += all.count;
-      lines[line].seconds += share * all.seconds;
-    };
-    if (sampled <= 0) add(line_of(next), 1);
-    for (const auto& [source, weight] : absence.samples) {
-      if (sampled > 0) add(source, weight / sampled);
+    for (const auto& [source, seen] : absence.samples) sampled += seen.seconds;
+    if (sampled <= 0) {
+      lines[line_of(next)].add(absence.tally);
+      continue;
     }
+    for (const auto& [source, seen] : absence.samples)
+      lines[source].add({seen.count, absence.tally.seconds * seen.seconds / sampled});
   }
   return lines;
 }

@@ -57,10 +57,8 @@ std::string time_cell(double seconds, double whole) {
 }
 
 std::string cost_row(const Report::Cost& cost, double whole) {
-  const bool counted = cost.bytes > 0 && cost.running() >= whole / 1000;
   return fmt::format("{}{}<td>{}</td>", time_cell(cost.forward, whole),
-                     time_cell(cost.backward, whole),
-                     counted ? percent_text(cost.least, cost.running()) : "");
+                     time_cell(cost.backward, whole), share_of_limit_text(cost, whole));
 }
 
 std::string line_row(const Report::Line& line, double whole) {
@@ -90,8 +88,8 @@ std::string findings_part(const Report& report) {
 }
 
 std::string split_part(const Report& report) {
-  constexpr std::string_view kColours[] = {"#2f7fc1", "#d9a12b", "#8e63b8",
-                                           "#d9622b", "#8a9099", "#c3c7cc"};
+  constexpr std::string_view kColours[] = {"#2f7fc1", "#d9a12b", "#8e63b8", "#d9622b",
+                                           "#8a9099", "#c3c7cc", "#3a9d7c"};
   std::string bar;
   std::string keys;
   const std::string_view* next = kColours;

@@ -26,6 +26,7 @@ void put(Json& object, const Report::Cost& cost) {
   object["least"] = cost.least;
   object["flops"] = cost.flops;
   object["bytes"] = cost.bytes;
+  object["uncounted"] = cost.uncounted;
 }
 
 void put(Json& object, const Report::Finding& finding) {
@@ -67,7 +68,7 @@ void put(Json& object, const MachineLimits& machine) {
 }
 
 void put(Json& object, const Report::Event& event) {
-  object["name"] = event.name + " at " + event.where;
+  object["name"] = event.where.empty() ? event.name : event.name + " at " + event.where;
   object["cat"] = event.category;
   object["ph"] = "X";
   object["ts"] = event.start * 1e6;

@@ -18,6 +18,7 @@ namespace steppe {
 namespace {
 
 using events::Activity;
+using profiling::Mark;
 using profiling::Work;
 using profiling::WorkKey;
 
@@ -25,6 +26,9 @@ using profiling::WorkKey;
 constexpr double kLongestGlue = 50e-6;
 // An eager operation that is this quick is mostly its fixed cost.
 constexpr double kTinyOperation = 10e-6;
+// So is another library's on this many elements, unless it is slow for some other reason.
+constexpr int64_t kTinyArray = 1 << 10;
+constexpr double kLongestTiny = 1e-3;
 // About 3 MB. When the timeline is full, its shorter half goes.
 constexpr size_t kMaxMoments = 50'000;
 // Only code generated without end has more lines; its further work goes to the unknown line.
@@ -99,9 +103,12 @@ void Profile::Recorder::come_back(SourceId next, double until) {
   } else {
     profiling::Absence& absence = entry_for(recording_.absences, next);
     absence.tally.add(seconds);
-    for (const auto& [source, weight] : samples) entry_for(absence.samples, source) += weight;
+    for (const auto& [source, weight] : samples) entry_for(absence.samples, source).add(weight);
     const auto most = std::ranges::max_element(samples, {}, [](const auto& s) { return s.second; });
-    add_moment({"outside", "outside", most != samples.end() ? most->first : next, mark_, seconds});
+    const SourceId seen = most != samples.end() ? most->first : next & ~kBackward;
+    const bool importing = most != samples.end() && seen == profiling::kImporting;
+    add_moment({importing ? "importing" : "outside", "outside", seen & ~profiling::kInLibrary,
+                mark_, seconds});
   }
   mark_ = until;
 }
@@ -152,7 +159,8 @@ void Profile::Recorder::close(const Open& span, double seconds) {
   if (activity == Activity::Tracing || activity == Activity::Compiling) {
     share_of(recording_.split, activity) += span.unclaimed;
   } else {
-    add_work({span.source, activity == Activity::Steps ? "call" : name_of(activity)},
+    add_work({span.source, activity == Activity::Steps ? "call" : name_of(activity),
+              activity == Activity::Opaque ? Mark::Uncounted : Mark::None},
              {.seconds = span.unclaimed});
   }
   if (open_.empty() && activity == Activity::Reading) {
@@ -201,8 +209,10 @@ void Profile::Recorder::ran(const Frame& frame, uint32_t begin, uint32_t end) {
     const Step& step = plan.steps[at];
     if (times.steps[at].runs++ > 0 || plan.graph.op(step.root) != Op::Matmul) continue;
     times.steps[at].sparse = std::ranges::any_of(plan.inputs(step), [&](const Operand& operand) {
-      return plan.storages[plan.storage_of[operand.node]].kind == Storage::Kind::Input &&
-             profiling::is_nearly_empty(frame.view(operand));
+      // What the plan made may be gone by now, or never have been stored whole.
+      return plan.storages[plan.storage_of[operand.node]].kind == Storage::Kind::Input
+                 ? profiling::is_nearly_empty(frame.view(operand))
+                 : profiling::is_one_hot(plan.graph, frame.binding, operand.node);
     });
   }
   if (merged_ > 0) return;
@@ -245,9 +255,10 @@ void Profile::Recorder::flush_plans(const Open& span) {
       for (auto& [key, work] : parts) {
         // The library's own plans have the lines of whoever called them first.
         if (span.eager || key.source == 0) key.source = span.source;
-        if (step.sparse) key.mark = profiling::Mark::Sparse;
+        if (step.sparse) key.mark = Mark::Sparse;
         work.seconds *= step.seconds;
-        for (double* count : {&work.runs, &work.flops, &work.cache_bytes, &work.memory_bytes})
+        for (double* count :
+             {&work.runs, &work.flops, &work.series, &work.cache_bytes, &work.memory_bytes})
           *count *= step.runs;
         add_work(key, work);
       }
@@ -276,7 +287,8 @@ void Profile::Recorder::add_work(WorkKey key, const Work& work) {
   if (work.runs == 0 && work.seconds == 0) return;
   if (recording_.work.size() >= kMaxEntries && !recording_.work.contains(key)) key.source = 0;
   recording_.work[key].add(work);
-  recording_.split.running += work.seconds;
+  Report::Split& split = recording_.split;
+  (key.mark == Mark::Collective ? split.communicating : split.running) += work.seconds;
 }
 
 void Profile::Recorder::add_moment(const profiling::Moment& moment) {
@@ -293,6 +305,9 @@ void Profile::Recorder::add_moment(const profiling::Moment& moment) {
 void Profile::Recorder::compiled(const events::Compile& compile) {
   const SourceId call = recording_.compiles.size() < kMaxEntries ? line_of(compile.call) : 0;
   profiling::Compiles& compiles = recording_.compiles[{call, compile.repeat}];
+  compiles.of_several_functions |=
+      compiles.tally.count > 0 && compiles.function != compile.function;
+  compiles.is_foreign = compile.plan == nullptr;
   compiles.tally.add(compile.seconds);
   if (compile.seconds >= compiles.longest) {
     compiles.function = compile.function;
@@ -359,8 +374,9 @@ void Profile::Recorder::add_foreign(Activity activity, WorkKey key, Work work, d
     share_of(recording_.split, activity) += work.seconds;
   } else {
     add_work(key, work);
-    // Reporting an operation makes it and its glue slower.
-    if (work.seconds < 3 * kTinyOperation)
+    recording_.has_foreign_operations = true;
+    // Its time is what is left of a far longer one, so its size is the better guide.
+    if (key.mark != Mark::Uncounted && work.elements <= kTinyArray && work.seconds < kLongestTiny)
       entry_for(recording_.tiny_operations, key.source).add(work.seconds + last_glue_);
   }
   recording_.split.profiling += lap() - work.seconds;

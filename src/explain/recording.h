@@ -20,10 +20,14 @@ enum class Mark : uint8_t {
   Copy,
   /// It makes an array far larger than its operands, by broadcasting them against each other.
   Outer,
-  /// A product with a large matrix that is nearly all zeros.
+  /// A product with a large matrix that is one-hot or nearly all zeros.
   Sparse,
   /// It converts float32 to float64.
   Widening,
+  /// Its arithmetic and traffic are unknown.
+  Uncounted,
+  /// An exchange between ranks.
+  Collective,
 };
 
 struct WorkKey {
@@ -40,6 +44,8 @@ struct Work {
   double runs = 0;
   double seconds = 0;
   double flops = 0;
+  /// Those of them that take a series to compute, such as `exp`.
+  double series = 0;
   /// Those that might come from a cache, and those that cannot.
   double cache_bytes = 0;
   double memory_bytes = 0;
@@ -59,6 +65,10 @@ struct Tally {
     ++count;
     seconds += more;
   }
+  void add(const Tally& other) {
+    count += other.count;
+    seconds += other.seconds;
+  }
 };
 
 /// Compiles of one kind that one line caused.
@@ -68,6 +78,8 @@ struct Compiles {
   std::string function;
   std::string reason;
   double longest = 0;
+  bool of_several_functions = false;
+  bool is_foreign = false;
 };
 
 /// A Python loop that a trace holds a copy of for each step.
@@ -80,12 +92,14 @@ struct Unrolled {
 /// The long stays outside the engine that ended at one line.
 struct Absence {
   Tally tally;
-  /// The lines that were seen running meanwhile, and for how long.
-  std::map<SourceId, double> samples;
+  /// The lines that were seen running meanwhile: in how many of the stays, and for how long.
+  std::map<SourceId, Tally> samples;
 };
 
+/// Set in a sample's line if that had called the array library's own Python, such as an optimizer.
+inline constexpr SourceId kInLibrary = kBackward;
 /// Stands for the line in a sample that was taken during an import.
-inline constexpr SourceId kImporting = kBackward;
+inline constexpr SourceId kImporting = kInLibrary;
 
 struct Moment {
   std::string_view name;
@@ -123,17 +137,18 @@ struct Recording {
   std::vector<Moment> timeline;
 
   bool used_device = false;
-  /// The library whose script this is, if not Steppe: `torch`, `torch.compile` or `jax`.
+  /// A library that has compiled code which the profile cannot see into: `torch.compile` or `jax`.
   std::string library;
-  /// The names of its operations.
+  /// Whether another library has run eager operations, and the names of its work.
+  bool has_foreign_operations = false;
   std::set<std::string, std::less<>> names;
 
   /// Whether time outside the engine may in truth be a wait for work that the profile cannot see.
   bool is_partial() const { return used_device || hides_operations(); }
-  bool hides_operations() const { return !library.empty() && library != "torch"; }
+  bool hides_operations() const { return !library.empty(); }
 };
 
-/// The time outside the engine on each line, other than glue, with the number of stays.
+/// The time outside the engine on each line, other than glue, with the stays it was seen in.
 std::map<SourceId, Tally> outside_by_line(const Recording& recording);
 
 /// The findings that are worth 5% of `seconds`, largest first. Their locations have no text.

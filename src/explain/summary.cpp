@@ -12,16 +12,22 @@ namespace steppe::profiling {
 namespace {
 
 // Tuned libraries reach a third to a half of the peak on whole models: their products reach 70 to
-// 90%, and the rest has `exp` and the like, which count as one operation and cost twenty.
+// 90%, and the rest is further from its limit.
 constexpr double kExpectedShare = 0.3;
+// The shortest series that is exact in float32, with its reduction, takes ten multiply-adds.
+constexpr double kFlopsInSeries = 20;
+// In less time than this, cold caches and sleeping threads decide the speed.
+constexpr double kShortestToJudge = 1e-3;
 
 void add_cost(Report::Cost& cost, const WorkKey& key, const Work& work,
               const MachineLimits& machine) {
-  const double arithmetic = work.flops / machine.peak_flops * (key.wide ? 2 : 1);
+  const double effort = work.flops + (kFlopsInSeries - 1) * work.series;
+  const double arithmetic = effort / machine.peak_flops * (key.wide ? 2 : 1);
   const double traffic =
       work.cache_bytes / machine.cache_bandwidth + work.memory_bytes / machine.memory_bandwidth;
   ((key.source & kBackward) != 0 ? cost.backward : cost.forward) += work.seconds;
   cost.least += std::min(std::max(arithmetic, traffic), work.seconds);
+  if (key.mark == Mark::Uncounted || key.mark == Mark::Collective) cost.uncounted += work.seconds;
   cost.flops += work.flops;
   cost.bytes += work.cache_bytes + work.memory_bytes;
 }
@@ -41,7 +47,8 @@ void add_lines(Report& report, const Recording& recording) {
   }
   for (const auto& [source, seconds] : recording.glue) lines[line_of(source)].outside += seconds;
   for (const auto& [source, tally] : outside_by_line(recording)) {
-    (source == kImporting ? report.split.importing : lines[source].outside) += tally.seconds;
+    (source == kImporting ? report.split.importing : lines[line_of(source)].outside) +=
+        tally.seconds;
   }
   report.split.outside = std::max(report.split.outside - report.split.importing, 0.0);
   for (const auto& [key, compiles] : recording.compiles) {
@@ -89,12 +96,14 @@ void add_timeline(Report& report, const Recording& recording) {
   std::map<SourceId, std::string> places;
   for (const Moment& moment : recording.timeline) {
     const auto [place, fresh] = places.try_emplace(moment.source);
-    if (fresh)
-      place->second = moment.source == kImporting ? "imports" : describe_source(moment.source);
+    if (fresh && line_of(moment.source) != 0) place->second = describe_source(moment.source);
     report.timeline.push_back({std::string(moment.name), std::string(moment.category),
                                place->second, moment.start, moment.seconds});
   }
-  std::ranges::sort(report.timeline, {}, &Report::Event::start);
+  // Of two that start together, the longer holds the other.
+  std::ranges::sort(report.timeline, {}, [](const Report::Event& event) {
+    return std::pair(event.start, -event.seconds);
+  });
 }
 
 void add_source_text(Report& report) {
@@ -121,39 +130,53 @@ void add_caveats(Report& report, const Recording& recording) {
         fmt::format("Code that {} compiled is not broken down: its time is counted as outside.",
                     recording.library));
   }
-  double opaque = 0;
-  for (const auto& [key, work] : recording.work)
-    opaque += key.operation == "other" ? work.seconds : 0;
-  if (opaque > report.own_seconds() / 20) {
-    report.caveats.push_back(fmt::format("{} in a sampler or an inner profile is not broken down.",
-                                         duration_text(opaque)));
+  std::map<std::string_view, double> uncounted;
+  for (const auto& [key, work] : recording.work) {
+    if (key.mark == Mark::Uncounted) uncounted[key.operation] += work.seconds;
+  }
+  for (const auto& [operation, seconds] : uncounted) {
+    if (seconds <= report.own_seconds() / 20) continue;
+    report.caveats.push_back(
+        fmt::format("{} in {} is not broken down.", duration_text(seconds),
+                    operation == "other" ? "a sampler or an inner profile" : operation));
   }
 }
 
-std::string verdict_on(const Report& report) {
+/// The verdict's last sentence, where the work of `counted` seconds is known.
+std::string judgement(const Report& report, double counted) {
   const double seconds = report.own_seconds();
   const Report::Cost& total = report.total;
-  const bool is_counted = report.caveats.empty() && total.bytes > 0;
-  std::string text = fmt::format("Took {}.", duration_text(seconds));
-  if (is_counted) {
-    text += fmt::format(
-        " Its {} and {} need at least {} on this machine, so it ran at {} of the limit.",
-        amount_text(total.flops, "FLOP"), amount_text(total.bytes, "B"), duration_text(total.least),
-        percent_text(total.least, seconds));
-  }
   if (!report.findings.empty()) {
     const Report::Finding& first = report.findings.front();
-    return fmt::format("{} It could be faster: {} of the time is lost at {}.", text,
+    return fmt::format("It could be faster: {} of the time is lost at {}.",
                        percent_text(std::min(first.seconds, seconds), seconds),
                        location_text(first.where));
   }
-  if (!is_counted) return text + " No cause of slowness was found in what could be seen.";
-  if (total.least >= kExpectedShare * seconds) return text + " This speed is expected.";
-  if (total.least >= kExpectedShare * total.running()) {
-    return text + " Its operations run at the expected speed; the rest is setting up or Python.";
+  if (report.split.communicating > seconds / 10) {
+    return fmt::format("{} of the time went on collectives: moving data, or waiting for a rank.",
+                       percent_text(report.split.communicating, seconds));
   }
-  return text +
-         " No one mistake explains that; the lines furthest from the limit are the place to look.";
+  if (total.running() == 0 && report.caveats.empty()) return "This thread ran no array operation.";
+  if (counted == 0) return "No cause of slowness was found in what could be seen.";
+  if (total.least >= kExpectedShare * counted) return "This speed is expected.";
+  if (seconds < kShortestToJudge) return "That is too short to judge; profile many calls.";
+  if (total.least >= kExpectedShare * (total.running() - total.uncounted))
+    return "Its operations run at the expected speed; the rest is setting up or Python.";
+  return "No one mistake explains that; the lines furthest from the limit are the place to look.";
+}
+
+std::string verdict_on(const Report& report, const Recording& recording) {
+  const double seconds = report.own_seconds();
+  const Report::Cost& total = report.total;
+  const double unseen = total.uncounted - report.split.communicating +
+                        (recording.hides_operations() ? report.split.outside : 0);
+  if (recording.used_device || total.bytes == 0 || unseen >= seconds / 2)
+    return fmt::format("Took {}. {}", duration_text(seconds), judgement(report, 0));
+  return fmt::format(
+      "Took {}. Its {} and {} need at least {} on this machine, so {} ran at {} of the limit. {}",
+      duration_text(seconds), amount_text(total.flops, "FLOP"), amount_text(total.bytes, "B"),
+      duration_text(total.least), unseen > seconds / 20 ? "the part that was counted" : "it",
+      percent_text(total.least, seconds - unseen), judgement(report, seconds - unseen));
 }
 
 }  // namespace
@@ -175,7 +198,7 @@ Report summarize(const Recording& recording, const MachineLimits& machine) {
   add_caveats(report, recording);
   report.findings = find_causes(recording, machine, report.own_seconds());
   add_source_text(report);
-  report.verdict = verdict_on(report);
+  report.verdict = verdict_on(report, recording);
   return report;
 }
 

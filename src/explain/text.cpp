@@ -49,9 +49,8 @@ std::string cell(double seconds, double whole) {
 }
 
 std::string cost_cells(const Report::Cost& cost, double whole) {
-  const bool counted = cost.bytes > 0 && cost.running() >= whole / 1000;
   return fmt::format("{:>9}{:>10}{:>10}", cell(cost.forward, whole), cell(cost.backward, whole),
-                     counted ? percent_text(cost.least, cost.running()) : "");
+                     share_of_limit_text(cost, whole));
 }
 
 std::string findings_section(const Report& report) {
@@ -119,7 +118,8 @@ std::string memory_section(const Report& report) {
 std::string duration_text(double seconds) {
   if (seconds >= 0.9995) return three_digits(seconds) + " s";
   if (seconds >= 0.9995e-3) return three_digits(seconds * 1e3) + " ms";
-  return three_digits(seconds * 1e6) + " µs";
+  if (seconds >= 0.09995e-6) return three_digits(seconds * 1e6) + " µs";
+  return three_digits(seconds * 1e9) + " ns";
 }
 
 std::string amount_text(double amount, std::string_view unit) {
@@ -133,6 +133,12 @@ std::string amount_text(double amount, std::string_view unit) {
 std::string percent_text(double part, double whole) {
   const double percent = whole > 0 ? 100 * part / whole : 0;
   return fmt::format("{:.{}f}%", percent, percent < 0.95 ? 1 : 0);
+}
+
+std::string share_of_limit_text(const Report::Cost& cost, double whole) {
+  const double counted = cost.running() - cost.uncounted;
+  const bool tells = cost.bytes > 0 && counted >= std::max(whole / 1000, cost.uncounted);
+  return tells ? percent_text(cost.least, counted) : "";
 }
 
 std::string location_text(const Report::Location& where) {
@@ -159,9 +165,13 @@ std::string printable(std::string text) {
 }
 
 std::vector<std::pair<std::string_view, double>> parts_of(const Report::Split& split) {
-  return {{"running", split.running},     {"outside", split.outside},
-          {"tracing", split.tracing},     {"compiling", split.compiling},
-          {"importing", split.importing}, {"profiling", split.profiling}};
+  return {{"running", split.running},
+          {"outside", split.outside},
+          {"tracing", split.tracing},
+          {"compiling", split.compiling},
+          {"importing", split.importing},
+          {"profiling", split.profiling},
+          {"communicating", split.communicating}};
 }
 
 std::vector<std::string> read_lines(const std::string& file) {
@@ -187,7 +197,8 @@ std::string MachineLimits::text() const {
   return fmt::format(
       "Instruction set   {}\nThreads           {}\nCores             {}\nCPU quota         {}\n"
       "Memory            {}\nPeak, float32     {}\nCache bandwidth   {}\nMemory bandwidth  {}\n",
-      instruction_set, threads, cores, quota ? fmt::format("{} cores", *quota) : "none",
+      instruction_set + (instruction_set.starts_with("AVX3") ? " (AVX-512)" : ""), threads, cores,
+      quota ? fmt::format("{} cores", *quota) : "none",
       amount_text(static_cast<double>(memory_bytes), "B"), amount_text(peak_flops, "FLOP/s"),
       amount_text(cache_bandwidth, "B/s"), amount_text(memory_bandwidth, "B/s"));
 }

@@ -15,6 +15,8 @@ std::string duration_text(double seconds);
 /// As in `1.25 GB` and `31.0 MFLOP`.
 std::string amount_text(double amount, std::string_view unit);
 std::string percent_text(double part, double whole);
+/// How near its limit the cost is, or nothing if it is a speck of `whole` or mostly uncounted.
+std::string share_of_limit_text(const Report::Cost& cost, double whole);
 /// As in `train.py:12`, from the working folder if the file is in it.
 std::string location_text(const Report::Location& where);
 /// As in `compiled anew`.

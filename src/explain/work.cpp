@@ -37,6 +37,8 @@ bool is_arithmetic(Op op, DType dtype) {
   return is_floating(dtype) && op != Op::Copy && op != Op::Cast && op != Op::Select;
 }
 
+bool takes_series(Op op) { return op >= Op::Exp && op <= Op::Cos; }
+
 double flops_of(Op op, DimSpan params, Views inputs, const View& output) {
   if (!is_arithmetic(op, output.dtype)) return 0;
   const auto size = static_cast<double>(output.size());
@@ -198,6 +200,7 @@ void measure_program(const StepPlace& place, const Step& step, std::vector<Part>
          .cache_bytes = share * whole.cache_bytes,
          .memory_bytes = share * whole.memory_bytes,
          .elements = whole.elements}};
+    if (takes_series(node.op)) part.work.series = part.work.flops;
     part.key.wide = node.dtype == float64 && whole.elements > 1;
     if (whole.elements > 1) mark_member(place, step, id, part);
     const auto known = std::find_if(parts.begin() + static_cast<ptrdiff_t>(first), parts.end(),
@@ -217,6 +220,7 @@ void Work::add(const Work& other) {
   runs += other.runs;
   seconds += other.seconds;
   flops += other.flops;
+  series += other.series;
   cache_bytes += other.cache_bytes;
   memory_bytes += other.memory_bytes;
   if (other.elements <= elements) return;
@@ -225,12 +229,14 @@ void Work::add(const Work& other) {
 }
 
 Part measure_operation(Op op, DimSpan params, Views inputs, const View& output, bool in_place) {
+  if (op == Op::Collective) return {{0, name_of(op), Mark::Collective}, {.runs = 1, .seconds = 1}};
   in_place &= updates(op);
   Part part{{0, name_of(op), Mark::None, output.dtype == float64 && output.rank() > 0},
             {.runs = 1,
              .seconds = 1,
              .flops = flops_of(op, params, inputs, output),
              .elements = is_reduction(op) ? inputs[0].size() : output.size()}};
+  if (takes_series(op)) part.work.series = part.work.flops;
   if (const auto bytes = partial_traffic(op, inputs, output, in_place)) {
     add_traffic(part.work, *bytes);
   } else {
@@ -268,7 +274,8 @@ void measure_step(const StepPlace& place, const Step& step, std::vector<Part>& p
   const Plan& plan = place.plan;
   const Node node = plan.graph[step.root];
   if (is_control(node.op) || is_effect(node.op)) {
-    parts.push_back({{node.source, name_of(node.op)}, {.runs = 1, .seconds = 1}});
+    const Mark mark = node.op == Op::Collective ? Mark::Collective : Mark::None;
+    parts.push_back({{node.source, name_of(node.op), mark}, {.runs = 1, .seconds = 1}});
     return;
   }
   ViewList inputs;
@@ -306,6 +313,16 @@ bool is_nearly_empty(const View& view) {
     if (std::ranges::any_of(element, [](std::byte b) { return b != std::byte{0}; })) ++filled;
   }
   return filled <= kMostFilled;
+}
+
+bool is_one_hot(const Graph& graph, const Binding& binding, NodeId id) {
+  const View& matrix = binding.view(id);
+  if (matrix.size() < kLargeArray || std::ranges::min(matrix.shape.last(2)) < kOuterGrowth)
+    return false;
+  while (is_view(graph.op(id)) || graph.op(id) == Op::Cast) id = graph.operand(id, 0);
+  return graph.op(id) == Op::Equal && std::ranges::all_of(graph.operands(id), [&](NodeId side) {
+           return is_view(graph.op(side)) && graph[side].shape == graph[id].shape;
+         });
 }
 
 std::optional<std::pair<SourceId, Unrolled>> find_unrolled_loop(const Graph& graph) {

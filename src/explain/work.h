@@ -33,6 +33,9 @@ void measure_step(const StepPlace& place, const Step& step, std::vector<Part>& p
 /// Whether it is a large matrix on the host, and a sample of its elements is nearly all zeros.
 bool is_nearly_empty(const View& view);
 
+/// Whether the node is a large matrix of floats, made by comparing a column of ids with a row.
+bool is_one_hot(const Graph& graph, const Binding& binding, NodeId id);
+
 /// The line that a graph repeats most, each time on the result of the last, if a loop is the likely
 /// cause. In the result `seconds` is the share of the graph that rolling it up would remove.
 std::optional<std::pair<SourceId, Unrolled>> find_unrolled_loop(const Graph& graph);

@@ -99,7 +99,12 @@ Array compute_collective(const Operation& operation, std::span<const Array> oper
     inputs.push_back(ArrayData::of(hosted.emplace_back(transfer(operand, Device::Cpu))).view());
   }
   const Array result = allocate_array(operation.dtype, known_sizes(operation.shape));
-  distributed::run_collective(known_sizes(operation.params), inputs, ArrayData::of(result).view());
+  const Dims params = known_sizes(operation.params);
+  const View output = ArrayData::of(result).view();
+  const events::Span span(events::Activity::Eager);
+  distributed::run_collective(params, inputs, output);
+  if (events::Sink* sink = events::sink())
+    sink->ran_eagerly(operation.op, params, inputs.data(), inputs.size(), output);
   return transfer(result, device);
 }
 

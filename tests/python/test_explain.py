@@ -197,6 +197,7 @@ def test_a_script_gets_its_report_and_keeps_its_status(tmp_path, ending, status)
     assert result.stdout == "__main__ ['--json', 'its own']\n"
     assert "Took " in result.stderr
     assert ("ZeroDivisionError" in result.stderr) == (status == 1)
+    assert "_command.py" not in result.stderr
     assert json.loads((tmp_path / "report.json").read_text())["total"]["flops"] == 4
 
 

@@ -57,6 +57,8 @@ struct Report {
     double least = 0;
     double flops = 0;
     double bytes = 0;
+    /// The part of the time whose work is unknown, and so adds nothing to `least`.
+    double uncounted = 0;
 
     double running() const { return forward + backward; }
   };
@@ -101,6 +103,8 @@ struct Report {
     double tracing = 0;
     double compiling = 0;
     double running = 0;
+    /// In collectives: moving data between ranks, or waiting for one.
+    double communicating = 0;
     /// The profile's own work.
     double profiling = 0;
   };

@@ -43,7 +43,7 @@ TEST(Explain, RanksFindingsAndDropsThoseUnderATwentieth) {
   recording.compiles[{line(2), events::Repeat::Anew}] = {{9, 0.49}, "g", ""};
   recording.reads[line(3)] = {100, 0.6};
   recording.tiny_operations[line(4)] = {1000, 0.7};
-  recording.absences[line(5)] = {{100, 3.0}, {{line(6), 2.0}, {kImporting, 1.0}}};
+  recording.absences[line(5)] = {{100, 3.0}, {{line(6), {60, 2.0}}, {kImporting, {1, 1.0}}}};
   EXPECT_EQ(causes(recording), "outside_engine recompile eager_overhead value_read ");
   const auto findings = find_causes(recording, kLimits, 10);
   EXPECT_EQ(findings[0].where.line, 6);
@@ -53,6 +53,30 @@ TEST(Explain, RanksFindingsAndDropsThoseUnderATwentieth) {
   recording.used_device = true;
   EXPECT_EQ(causes(recording), "recompile eager_overhead ");
   EXPECT_THAT(summarize(recording, kLimits).caveats.at(0), HasSubstr("GPU is not broken down"));
+}
+
+TEST(Explain, BlamesNeitherSettingUpNorTheLibrarysOwnPython) {
+  Recording recording;
+  recording.absences[line(3)] = {
+      {100, 2.7}, {{line(1), {1, 0.9}}, {line(2), {90, 0.9}}, {line(3) | kInLibrary, {90, 0.9}}}};
+  const auto findings = find_causes(recording, kLimits, 10);
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_EQ(findings[0].where.line, 2);
+}
+
+TEST(Explain, JudgesOnlyWhatWasCountedAndNamesCollectives) {
+  Recording recording;
+  recording.seconds = recording.split.running = 3;
+  recording.work[{line(1), "exp"}] = {
+      .runs = 1, .seconds = 2, .flops = 5e9, .series = 5e9, .cache_bytes = 1e9};
+  recording.work[{line(1), "linalg_svd", Mark::Uncounted}] = {.runs = 1, .seconds = 1};
+  const Report report = summarize(recording, kLimits);
+  EXPECT_THAT(report.verdict, HasSubstr("counted ran at 50% of the limit. This speed is expected"));
+  EXPECT_THAT(report.caveats.at(0), HasSubstr("1.00 s in linalg_svd"));
+
+  recording.seconds += recording.split.communicating = 1;
+  recording.work[{line(2), "collective", Mark::Collective}] = {.runs = 1, .seconds = 1};
+  EXPECT_THAT(summarize(recording, kLimits).verdict, HasSubstr("25% of the time went on collect"));
 }
 
 TEST(Explain, JudgesByTheSlowerOfArithmeticAndTraffic) {
@@ -85,6 +109,8 @@ TEST(Explain, RecognisesWastefulWorkEagerAndCompiled) {
   expect("", subtract, {astype(row, float64), astype(row, float64)});
   expect("sparse_matrix ", multiply, {row, eye(512)});
   expect("", multiply, {row, matrix});
+  const Function look_up = [](const Arrays& x) { return Arrays{matmul(one_hot(x[0], 512), x[1])}; };
+  expect("sparse_matrix ", look_up, {arange(512), matrix});
   expect("copy ", [](const Arrays& x) { return Arrays{concatenate(x)}; }, {matrix, matrix});
 }
 

@@ -37,6 +37,45 @@ print(w.grad.sum().item())
     assert lines[3]["backward"] > 0
 
 
+def test_pytorchs_wasteful_work_is_found_and_unknown_work_is_not_judged(tmp_path):
+    # A clock that jumps on each reading makes every operation take a second.
+    source = """import itertools, torch, steppe._explain_torch as watcher
+from steppe._core import _profile
+seen = []
+watcher.perf_counter = lambda ticks=itertools.count(): next(ticks)
+_profile.add_operation = lambda _, name, *rest: seen.append((name, rest[2][0], rest[4]))
+column, eye = torch.ones(512, 1), torch.eye(512)
+layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().requires_grad_(False)
+tokens = torch.ones(3, 5, 8)
+del seen[:]
+pairs = column - column[:, 0] * 2
+pairs + column, eye @ column, pairs @ column, torch.linalg.eigvalsh(eye[:4, :4]), layer(tokens)
+print([(name, mark) for name, _, mark in seen if mark], seen[-1][1])
+"""
+    _, output = explain(tmp_path, "torch", source)
+    marks = [("sub", "outer"), ("mm", "sparse"), ("_linalg_eigh", "uncounted")]
+    assert output == f"{marks} {2 * 15 * (4 * 8 * 8 + 2 * 8 * 16) + 4 * 15 * 5 * 8}\n"
+
+
+def test_denormals_are_blamed_only_for_what_a_run_without_them_saves(tmp_path):
+    # On this made-up processor, denormals take a multiplication four times as long.
+    source = """import itertools, torch, steppe._explain_torch as watcher
+def seconds(operation, x, *_):
+    return 4 if "mul" in str(operation) and ((x != 0) & (x < 1e-38)).any() else 1
+x, y = torch.full((512,), 1e-40), torch.ones(512)
+watcher._seconds = seconds
+watcher.perf_counter = lambda ticks=itertools.count(): next(ticks)
+x.mul_(2)
+x + 1
+y.mul_(2)
+print(round(x[0].item() * 1e40))
+"""
+    report, output = explain(tmp_path, "torch", source)
+    assert output == "2\n"
+    [finding] = [finding for finding in report["findings"] if finding["cause"] == "denormals"]
+    assert (finding["line"], finding["seconds"]) == (7, pytest.approx(0.75, abs=0.01))
+
+
 def test_jax_compiles_are_counted_and_its_log_stays_quiet(tmp_path):
     source = """import jax, numpy as np
 f = jax.jit(lambda x: x * 2)
@@ -46,3 +85,10 @@ for size in (1, 2, 3, 3): f(np.ones(size, np.float32))
     assert report["compiles"] == 3
     assert [line["line"] for line in report["lines"] if line["compiling"] > 0] == [3]
     assert "jax compiled is not broken down" in report["caveats"][0]
+
+
+def test_two_jax_calls_on_one_line_are_no_recompile(tmp_path):
+    source = "import jax.numpy as jnp\njnp.ones((4, 4)), jnp.eye(4), jnp.ones(3)\n"
+    report, _ = explain(tmp_path, "jax", source)
+    assert report["compiles"] > 2
+    assert "recompile" not in [finding["cause"] for finding in report["findings"]]
