@@ -101,6 +101,7 @@ Plan compile_graph(Graph graph, const Backend& backend, const CompileOptions& op
   after("make_reshapes_views", plan.graph);
   accelerated ? fuse_kernels(plan, owner != nullptr) : fuse(plan);
   defer_commits(plan, options.updates);
+  compile_bodies(plan, options.check_finite);
   if (backend.wants_fusion() && !accelerated) {
     const bool tiled = owner != nullptr && owner->op == Op::Scan && tile_loop(plan, *owner);
     if (!tiled) find_regions(plan);
@@ -112,7 +113,6 @@ Plan compile_graph(Graph graph, const Backend& backend, const CompileOptions& op
     plan.prepared.push_back(backend.prepare(program));
   if (accelerated && owner != nullptr)
     plan.prepared_loop = backend.accelerator()->prepare_loop(plan, *owner);
-  compile_bodies(plan, options.check_finite);
   return plan;
 }
 

@@ -19,7 +19,7 @@ std::optional<int> reshaped_axis(const Graph& graph, const Shape& from, int axis
 }
 
 std::optional<int> follow_views(const Graph& graph, NodeId id, Size extent, int depth) {
-  if (!is_view(graph.op(id))) return 0;
+  if (!is_view(graph.op(id))) return is_stacked(graph, id) ? 1 : 0;
   const NodeId operand = graph.operand(id, 0);
   const auto axis = depth > 0 ? follow_views(graph, operand, extent, depth - 1) : std::nullopt;
   if (!axis) return std::nullopt;
@@ -48,7 +48,48 @@ std::optional<Stack> stack_of(const Graph& graph, const Shape& shape) {
   return Stack{graph.sizes().canonical(product(Shape(shape.begin(), rows))), *rows};
 }
 
+/// For each input of a tiled body, whether a tile reads only its own share of the first axis.
+std::vector<bool> sliced_inputs(const Plan& body, Size extent) {
+  const Graph& graph = body.graph;
+  std::vector<bool> sliced;
+  for (const NodeId input : graph.inputs)
+    sliced.push_back(graph.rank(input) > 0 && divides_into(graph, graph.shape(input)[0], extent));
+  for (const Step& step : body.steps) {
+    for (const Operand& operand : body.inputs(step)) {
+      if (operand.is_position) continue;
+      const Storage& storage = body.storages[body.storage_of[operand.node]];
+      if (storage.kind != Storage::Kind::Input) continue;
+      if (operand.role != TileRole::Sliced ||
+          tiled_axis(graph, operand.node, extent) != operand.tile_axis) {
+        sliced[storage.index] = false;
+      }
+    }
+  }
+  return sliced;
+}
+
 }  // namespace
+
+std::optional<Cut> loop_cut(const Plan& plan, const Step& step) {
+  if (plan.graph.op(step.root) != Op::Scan) return std::nullopt;
+  const Control& control = plan.graph.control(step.root);
+  const Plan& body = plan.bodies[plan.graph.param(step.root, 0)][0];
+  if (!body.loop_tile) return std::nullopt;
+  Cut cut{{}, body.graph.list(body.loop_tile->extent)[0]};
+  const std::vector<bool> sliced = sliced_inputs(body, cut.extent);
+  for (uint32_t i = 0; i < step.input_count; ++i) {
+    const bool sequence = i >= control.carries && i < control.first_constant();
+    cut.axes.push_back(!sliced[i] ? Cut::kWhole : sequence ? 1 : 0);
+  }
+  for (uint32_t i = 0; i < control.results; ++i) {
+    const TileRole role = body.loop_tile->output_roles[i];
+    if (role == TileRole::Whole) return std::nullopt;
+    cut.axes.push_back(role == TileRole::Accumulated ? Cut::kAccumulated
+                       : control.is_stacked(i)       ? 1
+                                                     : 0);
+  }
+  return cut;
+}
 
 SmallVector<Cut, 2> possible_cuts(const Plan& plan, const Step& step) {
   const Graph& graph = plan.graph;

@@ -4,7 +4,8 @@
 
 #include "runtime/plan.h"
 
-// How steps and views behave when their values are cut into tiles along the first axis.
+// How steps and views behave when their values are cut into tiles along the first axis,
+// or what a loop stacks along the second.
 namespace steppe {
 
 /// One way of tiling a step.
@@ -21,6 +22,10 @@ struct Cut {
 
 /// The ways in which a step is independent along an axis.
 SmallVector<Cut, 2> possible_cuts(const Plan& plan, const Step& step);
+
+/// The same for a loop, once its body is compiled: along the body's own tiles, if it has any and
+/// computes nothing alike on all of them.
+std::optional<Cut> loop_cut(const Plan& plan, const Step& step);
 
 /// Whether `size` falls into `extent` equal parts.
 bool divides_into(const Graph& graph, Size size, Size extent);

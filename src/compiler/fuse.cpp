@@ -89,6 +89,14 @@ class Fuser {
     // Reading an array after it has been updated would keep the update from working in place.
     const auto updated_first = [&](NodeId x) { return updated_by_[base_[x]] < group.root(); };
     if (std::ranges::any_of(operands, updated_first)) return false;
+    // The gradient of a mean needs only its divisor, and should not have to wait for its sum.
+    const auto is_other_total = [&](NodeId x) {
+      return x != id && is_reduction(graph_.op(base_[x]));
+    };
+    if (graph_[id].is_scalar() && uses_[id].last > group.root() &&
+        std::ranges::any_of(group.inputs, is_other_total)) {
+      return false;
+    }
     const auto is_product = [&](NodeId x) { return graph_.op(base_[x]) == Op::Matmul; };
     const auto added = std::ranges::count_if(operands, is_product);
     // A gradient of a half type should not wait for the optimizer at twice its size.

@@ -5,9 +5,13 @@
 //
 // A product of stacks of large matrices starts a region of its own, which takes only steps that
 // keep to the rows of those matrices, and so can be cut more finely. That is what tiles attention.
+//
+// Loops join a region only if it has two, of which one reads what the other stacks, as a derivative
+// does. A tile then goes through both, and only its own part of those stacks ever exists.
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 #include "compiler/cuts.h"
 #include "compiler/passes.h"
@@ -41,6 +45,7 @@ class RegionFinder {
         place_(plan.steps.size()) {}
 
   void run() {
+    find_paired_loops();
     for (uint32_t step = 0; step < plan_.first_commit; ++step) waiting_.push_back(step);
     ordered_.reserve(plan_.steps.size());
     while (!waiting_.empty()) {
@@ -54,10 +59,32 @@ class RegionFinder {
  private:
   /// Relative to the region being formed.
   enum class Place : uint8_t { Before, Inside, Behind };
+  using Member = std::pair<uint32_t, Cut>;
 
   Place place_of(const Operand& input) const {
     const uint32_t step = input.is_position ? kNone : producer_[input.node];
     return step == kNone ? Place::Before : place_[step];
+  }
+
+  void find_paired_loops() {
+    for (uint32_t id = 0; id < plan_.first_commit; ++id) {
+      const std::optional<Cut> cut = loop_cut(plan_, plan_.steps[id]);
+      if (!cut) continue;
+      for (const Operand& input : plan_.inputs(plan_.steps[id])) {
+        if (!is_stacked(graph_, input.node)) continue;
+        const uint32_t writer = producer_[input.node];
+        if (!paired_.contains(writer)) {
+          if (auto written = loop_cut(plan_, plan_.steps[writer])) paired_[writer] = *written;
+        }
+        if (paired_.contains(writer)) paired_[id] = *cut;
+      }
+    }
+  }
+
+  SmallVector<Cut, 2> cuts_of(uint32_t id) const {
+    const auto loop = paired_.find(id);
+    if (loop == paired_.end()) return possible_cuts(plan_, plan_.steps[id]);
+    return {loop->second};
   }
 
   void gather_members() {
@@ -74,8 +101,7 @@ class RegionFinder {
         latest = Place::Behind;
       }
 
-      const auto cuts =
-          latest == Place::Behind ? SmallVector<Cut, 2>() : possible_cuts(plan_, step);
+      const auto cuts = latest == Place::Behind ? SmallVector<Cut, 2>() : cuts_of(id);
       if (!stack_ && !cuts.empty() && makes_large_matrices(graph_, step.root)) {
         if (!members_.empty()) return;
         stack_ = independent_rows(plan_, step);
@@ -86,9 +112,11 @@ class RegionFinder {
       if (!std::ranges::any_of(cuts, joins)) {
         // One step is no region yet, and should not stand in the way of another.
         const bool blocked = stack_ && latest == Place::Before;
-        if (members_.size() == 1 && !cuts.empty() && !cuts[0].extent.identical(1) && !blocked)
-          return;
-        if (!members_.empty()) ++passed_over;
+        const bool is_alone = members_.size() == 1 && loops_ == 0;
+        if (is_alone && !cuts.empty() && !cuts[0].extent.identical(1) && !blocked) return;
+        // An optimizer has scalar steps for every parameter, and none is looked at twice.
+        const bool is_free = latest == Place::Before && graph_[step.root].is_scalar();
+        if (!members_.empty() && !is_free) ++passed_over;
         if (latest == Place::Before) {
           ordered_.push_back(step);
         } else {
@@ -136,23 +164,35 @@ class RegionFinder {
       if (cut.extent.identical(1) || cut.extent.identical(0)) return false;
       extent_ = cut.extent;
     }
+    const bool is_loop = is_control(graph_.op(step.root));
     bool connected = false;
     double resident = resident_bytes_;
     for (size_t i = 0; i < operands.size(); ++i) {
       const int axis = cut.axes[i];
       const bool weight =
           axis == Cut::kWhole && graph_.op(step.root) == Op::Matmul && !is_worth_rereading(step);
-      if (axis == Cut::kAccumulated || (weight && !multiplies_by(operands[i].node))) {
+      // A loop judges for itself whether its weights and sums allow tiles.
+      if (!is_loop && (axis == Cut::kAccumulated || (weight && !multiplies_by(operands[i].node)))) {
         resident += hinted_bytes(graph_, operands[i].node);
       }
       if (i >= step.input_count || place_of(operands[i]) != Place::Inside) continue;
-      if (!is_tiled_along(operands[i].node, axis)) return false;
+      const NodeId node = operands[i].node;
+      // A body is bound to the strides of a whole stack, of which a tile changes the first.
+      const bool views_stack = is_loop && base_[node] != node && is_stacked(graph_, base_[node]);
+      if (views_stack || !is_tiled_along(node, axis)) return false;
       connected = true;
     }
     if (resident > static_cast<double>(max_resident_bytes())) return false;
-    if (connected ? !divides_into(graph_, cut.extent, extent_) : !cut.extent.identical(extent_))
+    if (connected && !is_loop ? !divides_into(graph_, cut.extent, extent_)
+                              : !cut.extent.identical(extent_)) {
       return false;
+    }
+    // Such as a count of targets, which would hold back the gradient that it divides.
+    const bool is_aside = !connected && !members_.empty() && step.program != kNone &&
+                          cut.accumulates() && graph_.list(step.domain).size() == 1;
+    if (is_aside) return false;
     resident_bytes_ = resident;
+    loops_ += is_loop ? 1 : 0;
     place_[id] = Place::Inside;
     members_.emplace_back(id, cut);
     return true;
@@ -168,21 +208,35 @@ class RegionFinder {
   /// Whether each tile of a value from inside the region holds its own share of `axis`.
   bool is_tiled_along(NodeId id, int axis) const {
     const auto& [step, cut] = *std::ranges::find(members_, producer_[id], &Member::first);
-    const bool accumulated = cut.accumulates() && base_[id] == plan_.steps[step].root;
-    return !accumulated && tiled_axis(graph_, id, extent_) == axis;
+    const auto operands = plan_.all_operands(plan_.steps[step]);
+    const auto output = std::ranges::find(operands, base_[id], &Operand::node) - operands.begin();
+    return cut.axes[output] != Cut::kAccumulated && tiled_axis(graph_, id, extent_) == axis;
   }
 
-  void close_region() {
+  void emit(std::span<const Member> members) {
     const auto begin = static_cast<uint32_t>(ordered_.size());
-    for (const auto& [id, cut] : members_) {
+    for (const auto& [id, cut] : members) {
       place_[id] = Place::Before;
       ordered_.push_back(plan_.steps[id]);
-      if (members_.size() > 1) apply_cut(plan_, plan_.steps[id], cut);
+      if (members.size() > 1) apply_cut(plan_, plan_.steps[id], cut);
     }
-    if (members_.size() > 1) {
+    if (members.size() > 1) {
       const Shape extent = stack_ ? Shape{stack_->matrices, stack_->rows} : Shape{extent_};
       plan_.regions.push_back(
           {begin, static_cast<uint32_t>(ordered_.size()), plan_.graph.intern(extent)});
+    }
+  }
+
+  void close_region() {
+    if (loops_ == 1) {
+      // By itself a loop tiles as well, and leaves the steps around it tiles of their own.
+      const auto loop = std::ranges::find_if(
+          members_, [&](const Member& member) { return paired_.contains(member.first); });
+      emit({members_.begin(), loop});
+      emit({loop, loop + 1});
+      emit({loop + 1, members_.end()});
+    } else {
+      emit(members_);
     }
     for (const uint32_t id : behind_) place_[id] = Place::Before;
     waiting_.insert(waiting_.begin(), behind_.begin(), behind_.end());
@@ -190,9 +244,8 @@ class RegionFinder {
     behind_.clear();
     stack_.reset();
     resident_bytes_ = 0;
+    loops_ = 0;
   }
-
-  using Member = std::pair<uint32_t, Cut>;
 
   Plan& plan_;
   const Graph& graph_;
@@ -201,6 +254,8 @@ class RegionFinder {
   std::vector<Place> place_;
   std::deque<uint32_t> waiting_;
   std::vector<Step> ordered_;
+  /// By step, the loops that may join a region.
+  std::map<uint32_t, Cut> paired_;
 
   // The region being formed.
   std::vector<Member> members_;
@@ -208,6 +263,7 @@ class RegionFinder {
   Size extent_;
   std::optional<Stack> stack_;
   double resident_bytes_ = 0;
+  int loops_ = 0;
 };
 
 }  // namespace

@@ -199,12 +199,16 @@ void Profile::Recorder::ran(const Frame& frame, uint32_t begin, uint32_t end) {
   PlanTimes& times = times_of(plan, frame.binding);
   const auto steps = std::span(times.steps).subspan(begin, end - begin);
   const Node first = plan.graph[plan.steps[begin].root];
-  if (first.op == Op::Scan &&
-      frame.binding.control(plan.graph.param(plan.steps[begin].root, 0)).rows > 0) {
-    count_tiled_loop(frame, begin, seconds);
-  } else {
-    spread(seconds, steps);
+  double rest = seconds;
+  bool has_control = false;
+  for (uint32_t at = end; at-- > begin;) {
+    const NodeId root = plan.steps[at].root;
+    has_control |= is_control(plan.graph.op(root));
+    if (plan.graph.op(root) == Op::Scan &&
+        frame.binding.control(plan.graph.param(root, 0)).rows > 0)
+      count_tiled_loop(frame, at, std::exchange(rest, 0));
   }
+  spread(rest, steps);
   for (uint32_t at = begin; at < end; ++at) {
     const Step& step = plan.steps[at];
     if (times.steps[at].runs++ > 0 || plan.graph.op(step.root) != Op::Matmul) continue;
@@ -218,8 +222,8 @@ void Profile::Recorder::ran(const Frame& frame, uint32_t begin, uint32_t end) {
   if (merged_ > 0) return;
   times.is_body = false;
   if (open_.back().eager) return;
-  double whole = is_control(first.op) ? mark_ - open_.back().start : 0;
-  if (!is_control(first.op)) {
+  double whole = has_control ? mark_ - open_.back().start : 0;
+  if (!has_control) {
     for (const StepTimes& step : steps) whole += step.seconds;
   }
   const std::string_view name = end - begin > 1 ? "tiled region" : name_of(first.op);

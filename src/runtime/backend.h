@@ -60,6 +60,12 @@ class Backend {
   /// `right` after all, and gives the same bits.
   virtual void matmul_packed(const View& /*left*/, const View& /*right*/,
                              const std::byte* /*packed*/, const View& /*output*/) const {}
+  /// Adds the product of two matrices to `total`, or returns false if that is no faster than
+  /// making it first.
+  virtual bool add_product(const View& /*left*/, const View& /*right*/,
+                           const View& /*total*/) const {
+    return false;
+  }
 };
 
 const Backend& backend_for(Device device);

@@ -11,7 +11,6 @@ namespace {
 constexpr int64_t kLeastRows = 4;
 // On this many, weights may come from the shared cache at little cost.
 constexpr int64_t kAmpleRows = 48;
-constexpr int64_t kMaxTilesPerThread = 16;
 // Some microseconds of work: less is not worth waking a thread for.
 constexpr double kLeastTiledBytes = 1 << 18;
 
@@ -27,13 +26,16 @@ void choose_tiles(const Plan& body, int threads, BoundControl& bound) {
   // Every tile reads all the weights, where untiled products would share them out.
   if (footprint.resident > cache && extent < 2 * kAmpleRows * threads) return;
 
-  const int64_t most = std::clamp<int64_t>(extent / threads / kAmpleRows, 1, kMaxTilesPerThread);
+  const int64_t most =
+      std::clamp<int64_t>(extent / threads / kAmpleRows, 1, kMaxLoopTilesPerThread);
   const double fitting = footprint.streamed / threads / cache;
   const int64_t each = std::min(most, static_cast<int64_t>(fitting) + 1);
   bound.extent = extent;
   bound.rows = ceil_div(extent, each * threads);
   bound.tiles = ceil_div(extent, bound.rows);
   bound.workers = threads;
+  const bool in_cache = footprint.resident <= static_cast<double>(max_resident_bytes());
+  bound.least_rows = in_cache ? kAmpleRows / 2 : kAmpleRows;
 }
 
 /// Lets a gated loop skip rows, if they are what it is cut along. One that is not worth tiling

@@ -57,7 +57,12 @@ Binding::Binding(const Plan& plan, std::span<const int64_t> sizes,
   }
   tilings_.reserve(plan.regions.size());
   for (const Region& region : plan.regions) {
-    tilings_.push_back(choose_tiling(plan, *this, region, threads));
+    const auto& tiling = tilings_.emplace_back(choose_tiling(plan, *this, region, threads));
+    if (!tiling) continue;
+    for (BoundControl* loop : controls_among(plan, region.begin, region.end)) {
+      loop->rows = tiling->rows;
+      loop->tiles = tiling->tiles;
+    }
   }
   place_temporaries(plan);
   for (const Step& step : plan.steps) {
@@ -144,6 +149,17 @@ int64_t Binding::bytes_of(const Storage& storage) const {
   return byte_count(view(storage.node).shape, view(storage.node).dtype);
 }
 
+SmallVector<BoundControl*, 4> Binding::controls_among(const Plan& plan, uint32_t begin,
+                                                      uint32_t end) {
+  SmallVector<BoundControl*, 4> controls;
+  for (uint32_t at = begin; at < end; ++at) {
+    const NodeId root = plan.steps[at].root;
+    if (is_control(plan.graph.op(root)))
+      controls.push_back(controls_[plan.graph.param(root, 0)].get());
+  }
+  return controls;
+}
+
 void Binding::place_temporaries(const Plan& plan) {
   ArenaLayout arena;
   size_t region = 0;
@@ -173,11 +189,9 @@ void Binding::place_temporaries(const Plan& plan) {
         }
       }
     }
-    if (const NodeId root = plan.steps[begin].root; is_control(plan.graph.op(root))) {
-      BoundControl& control = *controls_[plan.graph.param(root, 0)];
-      control.offset = arena.reserve(control.bytes());
-      arena.release(control.offset, control.bytes());
-    }
+    const auto controls = controls_among(plan, begin, end);
+    for (BoundControl* control : controls) control->offset = arena.reserve(control->bytes());
+    for (const BoundControl* control : controls) arena.release(control->offset, control->bytes());
     for (; death != plan.deaths.end() && plan.storages[*death].last_step < end; ++death) {
       const Storage& storage = plan.storages[*death];
       if (in_arena(storage)) arena.release(offsets_[*death], bytes_of(storage));

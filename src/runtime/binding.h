@@ -84,6 +84,7 @@ class Binding {
   void evaluate_lists(const Plan& plan, std::span<const int64_t> sizes);
   void lay_out_nodes(const Plan& plan, std::span<const DimSpan> input_strides);
   void place_constants(const Plan& plan);
+  SmallVector<BoundControl*, 4> controls_among(const Plan& plan, uint32_t begin, uint32_t end);
   void place_temporaries(const Plan& plan);
   void place_tile_locals(const Plan& plan, const Region& region, Tiling& tiling);
   int64_t bytes_of(const Storage& storage) const;

@@ -7,6 +7,9 @@
 
 namespace steppe {
 
+/// Each tile of a loop has sums of its own, which take memory.
+inline constexpr int64_t kMaxLoopTilesPerThread = 16;
+
 /// A loop or a branch fitted to one set of sizes, and where its working memory lies in the arena.
 struct BoundControl {
   std::vector<std::unique_ptr<Binding>> bodies;
@@ -17,6 +20,8 @@ struct BoundControl {
   int64_t rows = 0;
   int64_t tiles = 1;
   int workers = 1;
+  /// The fewest rows that a tile can have with little loss.
+  int64_t least_rows = 0;
   /// Whether a tile leaves out the rows after its last live one. See `Control::gated`.
   bool skips_rows = false;
 
@@ -49,5 +54,10 @@ std::unique_ptr<BoundControl> bind_control(const Plan& plan, const Binding& bind
                                            int threads);
 
 void run_control(const Frame& frame, const Step& step, Views operands);
+
+/// A tiled loop in three parts, for a region that has steps of its own to run on each tile.
+void begin_loop(const Frame& frame, const Step& step);
+void run_loop_tile(const Frame& frame, const Step& step, Views operands, int64_t tile, int worker);
+void end_loop(const Frame& frame, const Step& step);
 
 }  // namespace steppe

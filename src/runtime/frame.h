@@ -63,6 +63,22 @@ struct Frame {
     }
   }
 
+  /// Joins a tile's part of a sum to `total`. The last of `operands` is room for that part.
+  void accumulate(const Step& step, DimSpan domain, Views operands, const View& total) const {
+    if (plan.graph.op(step.root) == Op::Matmul &&
+        plan.backend->add_product(operands[0], operands[1], total)) {
+      return;
+    }
+    compute(step, domain, operands);
+    combine(step, operands.back(), total);
+  }
+
+  void combine(const Step& step, const View& part, const View& total) const {
+    const Op op = plan.graph.op(step.root);
+    const View both[] = {total, part};
+    plan.backend->run(op == Op::Matmul ? Op::Add : combiner_of(op), {}, both, total);
+  }
+
   /// The value of a bool scalar, for which an accelerator has to be awaited.
   bool is_set(const std::byte* flag) const {
     const Accelerator* accelerator = plan.backend->accelerator();

@@ -147,6 +147,13 @@ struct Plan {
   }
 };
 
+/// Whether it is a result that a loop stacks. Its first axis is then that of the steps, and a
+/// region cuts it along the second.
+inline bool is_stacked(const Graph& graph, NodeId id) {
+  return graph.op(id) == Op::Result &&
+         graph.control(graph.operand(id, 0)).is_stacked(graph.param<uint32_t>(id, 0));
+}
+
 /// The plan as text: its guards, then its steps in order, with the user's line for each operation.
 std::string describe(const Plan& plan);
 

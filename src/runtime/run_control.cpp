@@ -50,14 +50,13 @@ struct Loop {
     return frame;
   }
 
-  void pack() {
+  void pack() const {
     const Frame frame = frame_for(0);
     for (size_t at = 0; at < bound.packed.size(); ++at) {
       const Step& step = body.steps[at];
-      std::byte* address = bound.packed[at] < 0 ? nullptr : memory + bound.packed[at];
-      if (address != nullptr)
-        body.backend->pack(frame.view(body.inputs(step)[1]), body.graph[step.root].dtype, address);
-      packed.push_back(address);
+      if (bound.packed[at] < 0) continue;
+      body.backend->pack(frame.view(body.inputs(step)[1]), body.graph[step.root].dtype,
+                         memory + bound.packed[at]);
     }
   }
 
@@ -70,6 +69,12 @@ struct Loop {
   void add(const View& part, const View& total) const {
     const View both[] = {total, part};
     body.backend->run(Op::Add, {}, both, total);
+  }
+
+  void add_up_tiles() const {
+    for (uint32_t i = control.first_sum(); i < control.results; ++i) {
+      for (int64_t tile = 1; tile < bound.tiles; ++tile) add(total(i, tile), outputs[i]);
+    }
   }
 
   bool has_role(uint32_t output, TileRole role) const {
@@ -99,7 +104,7 @@ class Pass {
       for (uint32_t i = 0; i < control_.carries; ++i)
         std::swap(frame_.inputs[i], result_pointer(frame_, i));
       for (uint32_t i = control_.first_sum(); i < control_.results; ++i) {
-        if (ran && is_mine(i))
+        if (ran && is_mine(i) && !loop_.has_role(i, TileRole::Accumulated))
           loop_.add(at_address(loop_.outputs[i], result_pointer(frame_, i)),
                     loop_.total(i, index_));
       }
@@ -142,13 +147,13 @@ class Pass {
   }
 
   void move_to_step(int64_t step) {
-    for (uint32_t i = control_.carries; i < control_.first_constant(); ++i) {
-      const View& sequence = loop_.inputs[i];
-      frame_.inputs[i] = sequence.bytes() + step * sequence.strides[0] * size_of(sequence.dtype);
-    }
+    const auto slice = [&](const View& stack) {
+      return stack.bytes() + step * stack.strides[0] * size_of(stack.dtype);
+    };
+    for (uint32_t i = control_.carries; i < control_.first_constant(); ++i)
+      frame_.inputs[i] = slice(loop_.inputs[i]);
     for (uint32_t i = control_.carries; control_.is_stacked(i); ++i) {
-      if (is_mine(i))
-        result_pointer(frame_, i) = loop_.outputs[i].bytes() + step * bound_.results[i].bytes;
+      if (is_mine(i)) result_pointer(frame_, i) = slice(loop_.outputs[i]);
     }
   }
 
@@ -179,7 +184,13 @@ class Pass {
     if (bound_.rows == 0) return run_all_steps(frame_);
     for (const Step& step : loop_.body.steps) {
       const auto [domain, operands] = tile_.narrow(step);
-      frame_.compute(step, domain, operands);
+      if (loop_.body.outputs(step).back().role == TileRole::Accumulated) {
+        const auto& outputs = loop_.body.graph.outputs;
+        const auto sum = std::ranges::find(outputs, step.root) - outputs.begin();
+        frame_.accumulate(step, domain, operands, loop_.total(static_cast<uint32_t>(sum), index_));
+      } else {
+        frame_.compute(step, domain, operands);
+      }
       if (events::Sink* sink = events::sink())
         sink->ran_tile(frame_, static_cast<uint32_t>(&step - loop_.body.steps.data()));
     }
@@ -193,7 +204,21 @@ class Pass {
   Tile tile_;
 };
 
-void run_loop(Loop loop) {
+Loop loop_of(const Frame& frame, const Step& step, Views operands) {
+  const int index = frame.plan.graph.param(step.root, 0);
+  const BoundControl& bound = frame.binding.control(index);
+  Loop loop{frame.plan.graph.control(step.root),
+            frame.plan.bodies[index][0],
+            bound,
+            operands.first(step.input_count),
+            operands.subspan(step.input_count),
+            frame.arena + bound.offset};
+  for (const int64_t offset : bound.packed)
+    loop.packed.push_back(offset < 0 ? nullptr : loop.memory + offset);
+  return loop;
+}
+
+void run_loop(const Loop& loop) {
   const LoopCall call{loop.control,      loop.body,   *loop.bound.bodies[0],
                       loop.bound.length, loop.inputs, loop.outputs};
   if (loop.body.prepared_loop && loop.body.prepared_loop->run(call)) return;
@@ -201,26 +226,33 @@ void run_loop(Loop loop) {
   if (loop.bound.tiles == 1) return Pass(loop, 0, 0).run();
   parallel_for(loop.bound.tiles, loop.bound.workers,
                [&](int64_t tile, int worker) { Pass(loop, tile, worker).run(); });
-  for (uint32_t i = loop.control.first_sum(); i < loop.control.results; ++i) {
-    for (int64_t tile = 1; tile < loop.bound.tiles; ++tile)
-      loop.add(loop.total(i, tile), loop.outputs[i]);
-  }
+  loop.add_up_tiles();
 }
 
 }  // namespace
 
+void begin_loop(const Frame& frame, const Step& step) {
+  loop_of(frame, step, views_of(frame, frame.plan.all_operands(step))).pack();
+}
+
+void run_loop_tile(const Frame& frame, const Step& step, Views operands, int64_t tile, int worker) {
+  const Loop loop = loop_of(frame, step, operands);
+  Pass(loop, tile, worker).run();
+}
+
+void end_loop(const Frame& frame, const Step& step) {
+  loop_of(frame, step, views_of(frame, frame.plan.all_operands(step))).add_up_tiles();
+}
+
 void run_control(const Frame& frame, const Step& step, Views operands) {
+  if (frame.plan.graph.op(step.root) != Op::Cond) return run_loop(loop_of(frame, step, operands));
   const int index = frame.plan.graph.param(step.root, 0);
-  const Control& control = frame.plan.graph.control(step.root);
   const std::vector<Plan>& bodies = frame.plan.bodies[index];
   const BoundControl& bound = frame.binding.control(index);
   const Views inputs = operands.first(step.input_count);
   const Views outputs = operands.subspan(step.input_count);
-  std::byte* memory = frame.arena + bound.offset;
-  if (control.op != Op::Cond) return run_loop({control, bodies[0], bound, inputs, outputs, memory});
-
   const size_t side = frame.is_set(inputs[0].bytes()) ? 0 : 1;
-  Frame branch{bodies[side], *bound.bodies[side], memory};
+  Frame branch{bodies[side], *bound.bodies[side], frame.arena + bound.offset};
   for (const View& input : inputs.subspan(1 + side * bodies[0].graph.inputs.size()))
     branch.inputs.push_back(input.bytes());
   branch.results.resize(outputs.size());

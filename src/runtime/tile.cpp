@@ -2,17 +2,21 @@
 
 namespace steppe {
 
-Tile::Narrowed Tile::narrow(const Step& step) {
-  const auto operands = frame_.plan.all_operands(step);
-  DimSpan domain = frame_.binding.list(step.domain);
-  size_t dims = domain.size();
+void Tile::load_views(const Step& step) {
+  size_t dims = frame_.binding.list(step.domain).size();
   views_.clear();
-  for (const Operand& operand : operands) {
+  for (const Operand& operand : frame_.plan.all_operands(step)) {
     views_.push_back(frame_.binding.view(operand.node));
-    dims += views_.back().shape.size();
+    dims += 2 * views_.back().shape.size();
   }
   shapes_.clear();
   shapes_.reserve(dims);
+}
+
+Tile::Narrowed Tile::narrow(const Step& step) {
+  const auto operands = frame_.plan.all_operands(step);
+  const DimSpan domain = frame_.binding.list(step.domain);
+  load_views(step);
   for (size_t i = 0; i < operands.size(); ++i) {
     const bool holds_tile = place(operands[i], views_[i]);
     if (operands[i].role != TileRole::Sliced) continue;
@@ -29,19 +33,44 @@ Tile::Narrowed Tile::narrow(const Step& step) {
   return {{shapes_.end() - 2, 2}, views_};
 }
 
+Views Tile::whole_operands(const Step& step) {
+  const auto operands = frame_.plan.all_operands(step);
+  load_views(step);
+  for (size_t i = 0; i < operands.size(); ++i) {
+    View& view = views_[i];
+    const int axis = operands[i].tile_axis;
+    if (place(operands[i], view))
+      view.offset -= start_ * (view.shape[axis] / extent_) * view.strides[axis];
+  }
+  return views_;
+}
+
 View Tile::rows_of(View whole) {
   shapes_.clear();
   narrow_axis(whole, 0, false);
   return whole;
 }
 
-bool Tile::place(const Operand& operand, View& view) const {
+bool Tile::place(const Operand& operand, View& view) {
   if (operand.is_position) return false;
   const StorageId id = frame_.plan.storage_of[operand.node];
   const Storage& storage = frame_.plan.storages[id];
-  view.base = storage.kind == Storage::Kind::TileLocal ? scratch_ + frame_.binding.offset(id)
-                                                       : frame_.base(id);
+  const bool is_local = storage.kind == Storage::Kind::TileLocal;
+  view.base = is_local ? scratch_ + frame_.binding.offset(id) : frame_.base(id);
+  if (is_local && is_stacked(frame_.plan.graph, storage.node))
+    close_up_steps(view, frame_.binding.view(storage.node).strides[0]);
   return storage.holds_tile;
+}
+
+/// What a loop stacks has only the tile's rows in each step, so its steps lie closer together.
+void Tile::close_up_steps(View& view, int64_t step_elements) {
+  if (step_elements == 0) return;
+  const auto closed = [&](int64_t distance) {
+    return distance / step_elements * (step_elements / extent_ * room_) + distance % step_elements;
+  };
+  for (const int64_t stride : view.strides) shapes_.push_back(closed(stride));
+  view.strides = {shapes_.end() - view.rank(), shapes_.end()};
+  view.offset = closed(view.offset);
 }
 
 void Tile::narrow_to_matrix(View& view, bool holds_tile, bool all_rows) {

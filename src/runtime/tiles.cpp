@@ -8,11 +8,13 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "base/events.h"
 #include "base/host.h"
 #include "base/machine.h"
 #include "base/thread_pool.h"
+#include "runtime/control.h"
 #include "runtime/tile.h"
 
 namespace steppe {
@@ -74,6 +76,32 @@ int64_t choose_rows(const Footprint& footprint, int64_t extent, int threads) {
   return rows >= least && rows < extent && balanced ? rows : 0;
 }
 
+bool is_loop(const Plan& plan, uint32_t step) {
+  return is_control(plan.graph.op(plan.steps[step].root));
+}
+
+/// The same for a region with loops. Its tiles are the loops' own, cut finer until what they stack
+/// fits the shared cache, or as near to that as their products allow.
+int64_t choose_loop_rows(const Plan& plan, const Binding& binding, const Region& region,
+                         const Footprint& footprint, int threads) {
+  const int64_t extent = binding.list(region.extent)[0];
+  int64_t least = 1;
+  int64_t most = extent;
+  for (uint32_t at = region.begin; at < region.end; ++at) {
+    if (!is_loop(plan, at)) continue;
+    const BoundControl& loop = binding.control(plan.graph.param(plan.steps[at].root, 0));
+    if (loop.least_rows == 0) return 0;
+    least = std::max(least, loop.least_rows);
+    most = std::min(most, loop.rows);
+  }
+  const double share = static_cast<double>(machine().l3_bytes) / threads / (footprint.local + 1);
+  const auto fitting = static_cast<int64_t>(static_cast<double>(extent) * std::min(share, 1.0));
+  const int64_t tiles = ceil_div(extent, std::min(std::max(fitting, least), most));
+  const int64_t rows =
+      ceil_div(extent, std::min(round_up(tiles, threads), kMaxLoopTilesPerThread * threads));
+  return rows < extent ? rows : 0;
+}
+
 /// The most parts into which the first axes of all of a region's stacks divide.
 int64_t common_first_size(const Plan& plan, const Binding& binding, const Region& region) {
   int64_t common = 0;
@@ -126,6 +154,7 @@ class TileRunner {
         region_(region),
         tiling_(tiling),
         task_(task),
+        worker_(worker),
         scratch_(frame.arena + tiling.offset + tiling.packed_bytes +
                  tiling.tasks * tiling.task_bytes + worker * tiling.worker_bytes) {}
 
@@ -137,7 +166,15 @@ class TileRunner {
       poll_interrupt();
       if (tiling_.matrices > 0) tile_.move_to_matrix(tile / cuts);
       tile_.move_to(tile % cuts * tiling_.rows, tiling_.rows);
-      for (uint32_t at = region_.begin; at < region_.end; ++at) run_step(at, tile == first);
+      for (uint32_t at = region_.begin; at < region_.end; ++at) {
+        const Step& step = frame_.plan.steps[at];
+        if (is_loop(frame_.plan, at)) {
+          run_loop_tile(frame_, step, tile_.whole_operands(step), tile, worker_);
+        } else {
+          run_step(at, tile == first);
+        }
+        if (events::Sink* sink = events::sink()) sink->ran_tile(frame_, at);
+      }
     }
   }
 
@@ -151,35 +188,27 @@ class TileRunner {
     return view;
   }
 
-  static void accumulate(const Frame& frame, uint32_t step, const View& part, const View& total) {
-    const Op op = frame.plan.graph.op(frame.plan.steps[step].root);
-    const View both[] = {total, part};
-    frame.plan.backend->run(op == Op::Matmul ? Op::Add : combiner_of(op), {}, both, total);
-  }
-
  private:
   void run_step(uint32_t at, bool first_tile) {
     const Step& step = frame_.plan.steps[at];
     const Tiling::StepOffsets& offsets = tiling_.steps[at - region_.begin];
     const auto [domain, views] = tile_.narrow(step);
-    const bool accumulates = offsets.accumulator >= 0;
-    const View total = accumulates ? accumulator(frame_, region_, tiling_, at, task_) : View{};
-    if (accumulates)
-      views.back().base = first_tile ? total.base : scratch_ + tiling_.partial_offset;
     if (offsets.packed >= 0) {
       const std::byte* packed = frame_.arena + tiling_.offset + offsets.packed;
-      frame_.plan.backend->matmul_packed(views[0], views[1], packed, views[2]);
-    } else {
-      frame_.compute(step, domain, views);
+      return frame_.plan.backend->matmul_packed(views[0], views[1], packed, views[2]);
     }
-    if (accumulates && !first_tile) accumulate(frame_, at, views.back(), total);
-    if (events::Sink* sink = events::sink()) sink->ran_tile(frame_, at);
+    if (offsets.accumulator < 0) return frame_.compute(step, domain, views);
+    const View total = accumulator(frame_, region_, tiling_, at, task_);
+    views.back().base = first_tile ? total.base : scratch_ + tiling_.partial_offset;
+    first_tile ? frame_.compute(step, domain, views)
+               : frame_.accumulate(step, domain, views, total);
   }
 
   const Frame& frame_;
   const Region& region_;
   const Tiling& tiling_;
   int64_t task_;
+  int worker_;
   std::byte* scratch_;
   Tile tile_{frame_, tiling_.extent, scratch_};
 };
@@ -239,7 +268,10 @@ std::optional<Tiling> choose_tiling(const Plan& plan, const Binding& binding, co
     if (tiling) tiling->steps.resize(region.end - region.begin);
     return tiling;
   }
-  const int64_t rows = choose_rows(footprint, extent, threads);
+  const bool has_loops = std::ranges::any_of(std::views::iota(region.begin, region.end),
+                                             [&](uint32_t at) { return is_loop(plan, at); });
+  const int64_t rows = has_loops ? choose_loop_rows(plan, binding, region, footprint, threads)
+                                 : choose_rows(footprint, extent, threads);
   if (rows == 0) return std::nullopt;
 
   Tiling tiling{extent, rows, ceil_div(extent, rows), 0, threads};
@@ -247,6 +279,7 @@ std::optional<Tiling> choose_tiling(const Plan& plan, const Binding& binding, co
     const Step& step = plan.steps[at];
     const Operand& last = plan.outputs(step).back();
     Tiling::StepOffsets& offsets = tiling.steps.emplace_back();
+    if (is_loop(plan, at)) continue;
     if (last.role == TileRole::Accumulated) {
       const int64_t bytes = round_up(bytes_of(binding.view(last.node)), kAlignment);
       offsets.accumulator = tiling.task_bytes;
@@ -271,13 +304,14 @@ std::optional<Tiling> choose_tiling(const Plan& plan, const Binding& binding, co
   const int64_t affordable = fit - fit % threads;
   const int64_t wanted = std::max(kTasksPerThread * threads, tiling.tiles / kMaxTilesPerTask);
   tiling.tasks = std::min(tiling.tiles, std::max<int64_t>(threads, std::min(wanted, affordable)));
-  if (tiling.task_bytes == 0) tiling.tasks = tiling.tiles;
+  if (tiling.task_bytes == 0 || has_loops) tiling.tasks = tiling.tiles;
   return tiling;
 }
 
 void run_tiled(const Frame& frame, const Region& region, const Tiling& tiling) {
   int64_t last_packed = -1;
   for (uint32_t at = region.begin; at < region.end; ++at) {
+    if (is_loop(frame.plan, at)) begin_loop(frame, frame.plan.steps[at]);
     const int64_t packed = tiling.steps[at - region.begin].packed;
     if (packed <= last_packed) continue;
     last_packed = packed;
@@ -290,12 +324,12 @@ void run_tiled(const Frame& frame, const Region& region, const Tiling& tiling) {
     TileRunner(frame, region, tiling, task, worker).run();
   });
   for (uint32_t at = region.begin; at < region.end; ++at) {
+    const Step& step = frame.plan.steps[at];
+    if (is_loop(frame.plan, at)) end_loop(frame, step);
     if (tiling.steps[at - region.begin].accumulator < 0) continue;
     const View total = TileRunner::accumulator(frame, region, tiling, at, 0);
-    for (int64_t task = 1; task < tiling.tasks; ++task) {
-      TileRunner::accumulate(frame, at, TileRunner::accumulator(frame, region, tiling, at, task),
-                             total);
-    }
+    for (int64_t task = 1; task < tiling.tasks; ++task)
+      frame.combine(step, TileRunner::accumulator(frame, region, tiling, at, task), total);
   }
 }
 

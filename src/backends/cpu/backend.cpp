@@ -71,6 +71,10 @@ class CpuBackend final : public Backend {
                      const View& output) const override {
     cpu::matmul_packed(left, right, packed, output);
   }
+
+  bool add_product(const View& left, const View& right, const View& total) const override {
+    return cpu::add_product(left, right, total);
+  }
 };
 
 }  // namespace

@@ -36,7 +36,7 @@ Matrix packed_matrix(const std::byte* packed, int64_t depth, DType dtype) {
 
 /// The method that suits a product with few rows, if either thin one does.
 Method thin_method(const MatmulKernels& kernels, const Product& product) {
-  const auto& [left, right, out, rows, depth, columns] = product;
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
   if (rows > MatmulKernels::kMaxThinRows) return nullptr;
   // Each dot product ends by summing a vector's lanes, which needs a long enough one to pay.
   if (right.row_stride == 1 && depth >= rows * kernels.lanes) return &multiply_by_dots;
@@ -177,6 +177,15 @@ void matmul_packed(const View& left, const View& right, const std::byte* packed,
       depth,
       output.shape[1]};
   packed != nullptr ? multiply_packed(kernels, product) : multiply_blocked(kernels, product);
+}
+
+bool add_product(const View& left, const View& right, const View& total) {
+  const Product product{matrix_of(left), matrix_of(right), matrix_of(total), total.shape[0],
+                        left.shape[1],   total.shape[1],   /*adds=*/true};
+  const bool suits = is_floating(total.dtype) && product.depth > 0 && product.depth <= kMaxDepth &&
+                     std::min(product.rows, product.columns) > MatmulKernels::kMaxThinRows;
+  if (suits) multiply_blocked(matmul_kernels(total.dtype), product);
+  return suits;
 }
 
 }  // namespace steppe::cpu

@@ -16,4 +16,6 @@ void unpack(const std::byte* packed, const View& right);
 void matmul_packed(const View& left, const View& right, const std::byte* packed,
                    const View& output);
 
+bool add_product(const View& left, const View& right, const View& total);
+
 }  // namespace steppe::cpu

@@ -151,7 +151,7 @@ void multiply_band(const MatmulKernels& kernels, Panel& band, const Stretch& rig
 }
 
 void multiply_block(const MatmulKernels& kernels, const Product& product, bool is_packed) {
-  const auto& [left, right, out, rows, depth, columns] = product;
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
   const DType dtype = out.dtype;
   const int64_t bytes = size_of(dtype);
   const Blocking& blocking = blocking_for(dtype);
@@ -188,7 +188,7 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
                   .rows = height,
                   .depth = terms,
                   .width = 0,
-                  .accumulates = k > 0};
+                  .accumulates = adds || k > 0};
       multiply_band(kernels, panel, stretch, columns, bytes);
     }
   }
@@ -205,7 +205,7 @@ EvenPieces in_panels(const MatmulKernels& kernels, int64_t columns, int64_t coun
 /// For a packed `right` that comes from memory and meets few rows. All the rows pass by each
 /// stretch of a panel, and meanwhile the next is fetched, so that arithmetic hides the whole wait.
 void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
-  const auto& [left, right, out, rows, depth, columns] = product;
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
   const int64_t bytes = size_of(out.dtype);
   const Blocking& blocking = blocking_for(out.dtype);
   const int64_t step = blocking.stretch_of(depth);
@@ -328,7 +328,7 @@ void multiply_blocked(const MatmulKernels& kernels, const Product& product) {
 }
 
 void multiply_packed(const MatmulKernels& kernels, const Product& product) {
-  const auto& [left, right, out, rows, depth, columns] = product;
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
   const bool streams = depth * columns * size_of(out.dtype) > blocking_for(out.dtype).block_bytes &&
                        rows <= kMaxStreamedRows && left.dtype == out.dtype &&
                        left.column_stride == 1;

@@ -13,7 +13,7 @@ constexpr int64_t kTaskTerms = 1 << 16;
 constexpr int64_t kMaxColumns = 256;
 
 void add_terms(const Product product, bool is_first) {
-  const auto& [left, right, out, rows, depth, columns] = product;
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
   for (int64_t i = 0; i < rows; ++i) {
     uint64_t* sums = out.from(i, 0).elements<uint64_t>();
     if (is_first) std::fill_n(sums, columns, 0);

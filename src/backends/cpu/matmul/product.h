@@ -36,6 +36,8 @@ struct Product {
   int64_t rows;
   int64_t depth;
   int64_t columns;
+  /// Whether to add to `out`. Only `multiply_blocked` can.
+  bool adds = false;
 
   /// The same sums, with the operands' roles exchanged.
   Product transposed() const {
@@ -49,7 +51,8 @@ struct Product {
             out.from(some_rows.begin, some_columns.begin),
             some_rows.size(),
             depth,
-            some_columns.size()};
+            some_columns.size(),
+            adds};
   }
 
   /// The product that sums only some of the terms, into `partial`.
