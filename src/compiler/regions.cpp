@@ -87,6 +87,18 @@ class RegionFinder {
     return {loop->second};
   }
 
+  /// Whether it is nothing beside the region's products, having one element a row. Left outside,
+  /// a count of targets does not hold back the gradient that it divides.
+  bool is_aside(const Step& step) const {
+    return (resident_bytes_ > 0 || loops_ > 0) && step.program != kNone &&
+           graph_.list(step.domain).size() == 1;
+  }
+
+  bool arrays_wait() const {
+    return std::ranges::any_of(
+        behind_, [&](uint32_t id) { return !graph_[plan_.steps[id].root].is_scalar(); });
+  }
+
   void gather_members() {
     size_t passed_over = 0;
     while (!waiting_.empty() && members_.size() < kMaxRegionSteps &&
@@ -97,11 +109,11 @@ class RegionFinder {
       for (const Operand& input : plan_.inputs(step)) latest = std::max(latest, place_of(input));
       if (graph_.has_effect(step.root) && !members_.empty()) return;
       // Large values made ahead of their turn would all be in memory at once.
-      if (latest == Place::Before && !behind_.empty() && may_be_large(graph_, step.root)) {
+      if (latest == Place::Before && arrays_wait() && may_be_large(graph_, step.root))
         latest = Place::Behind;
-      }
 
-      const auto cuts = latest == Place::Behind ? SmallVector<Cut, 2>() : cuts_of(id);
+      const bool may_join = latest == Place::Inside || (latest == Place::Before && !is_aside(step));
+      const auto cuts = may_join ? cuts_of(id) : SmallVector<Cut, 2>();
       if (!stack_ && !cuts.empty() && makes_large_matrices(graph_, step.root)) {
         if (!members_.empty()) return;
         stack_ = independent_rows(plan_, step);
@@ -187,10 +199,6 @@ class RegionFinder {
                               : !cut.extent.identical(extent_)) {
       return false;
     }
-    // Such as a count of targets, which would hold back the gradient that it divides.
-    const bool is_aside = !connected && !members_.empty() && step.program != kNone &&
-                          cut.accumulates() && graph_.list(step.domain).size() == 1;
-    if (is_aside) return false;
     resident_bytes_ = resident;
     loops_ += is_loop ? 1 : 0;
     place_[id] = Place::Inside;

@@ -146,3 +146,18 @@ def test_attention_inside_a_scan_stores_no_scores():
 def test_a_value_overwrites_only_one_of_its_own_size(function, rows):
     arrays = sp.asarray(normal(rows, 8, dtype=np.float64)), sp.asarray(normal(8, 8))
     np.testing.assert_allclose(sp.jit(function)(*arrays), function(*arrays), atol=1e-9)
+
+
+@pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU, nn.RNN])
+def test_a_recurrent_classifier_stacks_only_a_few_rows_at_a_time(layer):
+    embed, rnn, head = nn.Embedding(50, 8), layer(8, 64, batch_first=True), nn.Linear(64, 3)
+    optimizer = optim.Adam(nn.ModuleList([embed, rnn, head]).parameters())
+
+    def loss(tokens, target):
+        state = rnn(F.dropout(embed(tokens), 0.1))[1]
+        return F.cross_entropy(head((state[0] if layer is nn.LSTM else state)[-1]), target)
+
+    step = sp.jit(lambda *batch: optimizer.minimize(loss, *batch))
+    rows, steps = 1 << 14, 1000
+    needed = step.memory(sp.zeros((rows, steps), sp.int32), sp.zeros(rows, sp.int32))
+    assert needed.temporaries < rows * steps * 64 * 4

@@ -198,3 +198,48 @@ def test_vmap_and_second_derivatives(seed):
         args = [sp.stack(x) if i in mapped else x[0] for i, x in enumerate(zip(*each))]
         expected = tree.map(lambda *x: sp.stack(x), *(python(*one) for one in each))
         close(compiled(*args), expected)
+
+
+# What may lie between two loops. Some keep each row of the batch to itself, and some do not.
+LINKS = [
+    *[lambda ys: ys] * 4,
+    lambda ys: ys[::-1],
+    lambda ys: ys[1::2],
+    lambda ys: sp.sin(ys),
+    lambda ys: sp.sin(ys.swapaxes(0, 1)).swapaxes(0, 1),
+    lambda ys: (ys[::-2, :, ::-1].swapaxes(0, 1) * 2).swapaxes(0, 1),
+    lambda ys: ys[:, ::-1],
+]
+
+
+def stacked_loops(control, seed):
+    """Loops that each read what the last one stacked, under a loss that is a mean over rows."""
+    program = Program(control, seed * 3 + 1)
+
+    def loss(xs, h, w, v):
+        rng = random.Random(seed)
+        values = {"bw": [h], "b": [h[:, 0]], "w": [v], "ww": [w], "": [v[0]]}
+        xs = rng.choice(LINKS)(xs)
+        for _ in range(rng.randint(1, 3)):
+            body_seed, attends = rng.random(), rng.random() < 0.2
+
+            def step(h, x, seed=body_seed, earlier=xs, attends=attends):
+                mixed = sp.tanh(
+                    h @ w + x + (earlier.swapaxes(0, 1).sum(1) * h / 9 if attends else v)
+                )
+                rng, inner = program.body(seed, values, [("bw", x), ("bw", mixed)], 0)
+                return (mixed + program.pick(rng, inner, "bw")) / 2, mixed
+
+            h, ys = control.scan(step, h, xs, reverse=rng.random() < 0.3)
+            values["bw"].append(h)
+            xs = rng.choice(LINKS)(ys)
+        return sp.sin(h @ v + (xs.swapaxes(0, 1).sum((1, 2)) if seed % 3 == 0 else 0)).mean()
+
+    return sp.value_and_grad(loss, (0, 1, 2, 3)[seed % 3 :])
+
+
+def test_tiles_that_go_through_several_loops(seed):
+    compiled = sp.jit(stacked_loops(sp, seed))
+    for sizes in [(5, 1501), (1, 3), (16, 9001) if seed % 8 == 0 else (2, 4000)]:
+        args = arguments(seed, *sizes)
+        close(compiled(*args), stacked_loops(PYTHON, seed)(*args))
