@@ -2,8 +2,9 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -77,6 +78,20 @@ class _Saved:
     connected: list[int]
     tensors: list[Any]
     versions: list[int]
+    feeding: dict[int, weakref.ref[Any]] = field(default_factory=dict)
+    """By position, the outputs from which others may have been computed."""
+
+    def check_watchers(self, seeds: Sequence[Any]) -> None:
+        """A gradient that flows from one output to another stays inside the plan."""
+        for position, reference in self.feeding.items():
+            output = reference()
+            is_watched = output is not None and _private.is_gradient_watched(output)
+            if is_watched and any(s is not None for i, s in enumerate(seeds) if i != position):
+                raise RuntimeError(
+                    "[steppe.torch] a result with a hook or retain_grad is also used inside the "
+                    "compiled function, so it would miss a part of its gradient; compile the "
+                    "parts before and after it separately"
+                )
 
     def gradients(self, seeds: Sequence[Any]) -> list[Any]:
         now = map(_private.version_of, self.tensors)
@@ -115,6 +130,7 @@ class SteppeFunction(torch.autograd.Function):
                 "[steppe.torch] create_graph=True is not supported through a compiled function; "
                 "leave this function uncompiled"
             )
+        context.saved.check_watchers(seeds)
         grads = context.saved.gradients(seeds)
         if not _private.keeps_graph():
             context.saved = None
@@ -127,6 +143,7 @@ def attach(
     outputs: list[Any],
     needs: list[int],
     primals: list[int],
+    feeding: list[int],
     tensors: list[Any],
 ) -> list[Any]:
     """The outputs, as results of those of the tensors that their `needs` name."""
@@ -134,4 +151,6 @@ def attach(
     connected = [position for position in primals if reached >> position & 1]
     versions = list(map(_private.version_of, tensors))
     saved = _Saved(backward, pullback, needs, primals, connected, tensors, versions)
-    return list(SteppeFunction.apply(saved, outputs, *(tensors[i] for i in connected)))
+    results = list(SteppeFunction.apply(saved, outputs, *(tensors[i] for i in connected)))
+    saved.feeding = {position: weakref.ref(results[position]) for position in feeding}
+    return results

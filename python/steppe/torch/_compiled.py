@@ -207,6 +207,9 @@ class Compiled(Wrapper):
 
     def _inspect(self, state: State) -> Finding | None:
         owner = self._owner()
+        if (iterator := state.iterator()) is not None:
+            kind = type(iterator).__name__
+            return fallback_for(Unsupported(f"the function uses an iterator ({kind})"))
         for module in state.modules:
             name = type(module).__name__
             if isinstance(module, _NATIVE):

@@ -1,9 +1,12 @@
 """Tensors as arrays, and arrays as tensors."""
 
+import functools
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import steppe as sp
 from steppe._frontend import Unsupported
@@ -74,7 +77,7 @@ def touching(arrays: Iterable[sp.Array], tensors: Iterable[Any]) -> list[bool]:
 class Held:
     """The array for a tensor that is used on every call, made again only if the tensor moves."""
 
-    __slots__ = ("_array", "_copy", "_place", "_stamp", "tensor")
+    __slots__ = ("__weakref__", "_array", "_copy", "_place", "_stamp", "tensor")
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
@@ -103,4 +106,24 @@ class Held:
             else:
                 old = sp.Variable(array)
             self._copy, self._stamp = old, stamp
+            _frozen().add(self)
         return self._copy
+
+    def expire(self) -> None:
+        self._stamp = None
+
+
+@functools.cache
+def _frozen() -> weakref.WeakSet[Held]:
+    """Those with a copy. PyTorch does not count a fused optimizer's writes, so steps are heard."""
+    copied = weakref.WeakSet[Held]()
+
+    def expire(optimizer: Any, *_: Any) -> None:
+        groups = optimizer.param_groups
+        stepped = {id(p) for group in groups for p in group["params"] if p.requires_grad}
+        for held in list(copied):
+            if id(held.tensor) in stepped:
+                held.expire()
+
+    register_optimizer_step_post_hook(expire)
+    return copied

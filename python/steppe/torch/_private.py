@@ -39,6 +39,10 @@ def is_in_custom_function() -> bool:
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
+def is_gradient_watched(tensor: Any) -> bool:
+    return bool(tensor.retains_grad or tensor._backward_hooks)
+
+
 def keeps_graph() -> bool:
     """Whether the running backward pass was given `retain_graph`."""
     return bool(torch._C._autograd._get_current_graph_task_keep_graph())

@@ -56,6 +56,8 @@ class Outcome:
         """The position of each input that is written, and of the output with its new value."""
         self.needs: list[int] = []
         """For each output, a bit for each input that its gradient reaches."""
+        self.feeding: list[int] = []
+        """Among the outputs that have gradients, those that the function went on to use."""
         self.primals: list[int] = []
         self.classes: list[type] = []
         self.is_random = False
@@ -108,6 +110,8 @@ class _Trace:
         values = [value for _, value in self._outputs.values()]
         arrays = [value.read() for value in values]
         self.outcome.needs = [value.needs for value in values]
+        tracked = (value for value in values if value.needs)
+        self.outcome.feeding = [i for i, value in enumerate(tracked) if value.is_operand]
         self.outcome.is_random = tracer.is_random
         if any(self.outcome.needs) and not self.outcome.primals:
             raise Unsupported("the function turns gradients on, under no_grad")
@@ -150,7 +154,12 @@ class _Trace:
         function: Any = call.state.roots[0]
         try:
             running.tracer = tracer
-            with _tracing, _private.compiling(), tracer:
+            with (
+                _tracing,
+                _private.compiling(),
+                _sizes.symbolic_len(call.state.calling_len),
+                tracer,
+            ):
                 result = function(*arguments[0], **arguments[1])
         except Exception as error:
             raise tracer.failure or error from None
@@ -260,7 +269,13 @@ class Program:
             if pullback is not None:
                 needs = [bits for bits in outcome.needs if bits]
                 with_grad = attach(
-                    self._backward, pullback, with_grad, needs, outcome.primals, tensors
+                    self._backward,
+                    pullback,
+                    with_grad,
+                    needs,
+                    outcome.primals,
+                    outcome.feeding,
+                    tensors,
                 )
             queues = map(_memory.copy, others), iter(with_grad)
             outputs = [next(queues[bool(bits)]) for bits in outcome.needs]

@@ -16,7 +16,7 @@ import sys
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from types import (
     BuiltinMethodType,
@@ -35,6 +35,7 @@ import torch
 from steppe._frontend import Unsupported, is_library
 from steppe.torch import _private
 from steppe.torch._report import JitStats
+from steppe.torch._sizes import length
 from steppe.torch._trees import constant_key
 
 # A value takes about 2 µs to list and 30 ns to check.
@@ -56,6 +57,7 @@ _PARTS: dict[type, tuple[str, ...]] = {
     classmethod: ("__func__",),
 }
 _ANY_NAME = frozenset({"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"})
+_ADVANCING = frozenset({"next", "__next__", "send"})
 _CALLED_UNNAMED = frozenset({"forward", "__wrapped__"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
 _INERT = frozenset({"__repr__", "__str__", "__getstate__", "__setstate__", "__del__"})
@@ -133,6 +135,11 @@ def _slots_of(kind: type) -> list[str]:
     return [n for own in bases for n, found in own.items() if type(found) is MemberDescriptorType]
 
 
+def _is_iterator(value: object) -> bool:
+    kind = type(value)
+    return issubclass(kind, Iterator) and not issubclass(kind, io.IOBase)
+
+
 def _contents(cell: Any) -> object:
     try:
         return cell.cell_contents
@@ -165,6 +172,8 @@ class State:
         self.generators: list[Any] = []
         self.caches: list[Any] = []
         """Functions under `functools.lru_cache`, in which a trace may leave its stand-ins."""
+        self.calling_len: list[dict[str, Any]] = []
+        """The globals of the user's functions that call the built-in `len`."""
         self.objects: list[Any] = []
         self.positions: dict[int, int] = {}
         """For the id of each of the objects, where it is among them."""
@@ -200,6 +209,15 @@ class State:
             and all(array.tobytes() == contents for array, contents in self._arrays)
         )
 
+    def iterator(self) -> object | None:
+        """One that the user's code may advance, which could be neither noticed nor undone."""
+        found = [value for value in self.objects if _is_iterator(value)]
+        if not found or not _ADVANCING.isdisjoint(self._names):
+            return next(iter(found), None)
+        attributes = (vars(m)[n] for m in self.modules for n in self._names.intersection(vars(m)))
+        named = chain(self.roots, attributes, map(operator.call, self._getters))
+        return next(filter(_is_iterator, named), None)
+
     def restore(self) -> str | None:
         """Undoes all changes, and names one of them."""
         if self.holds():
@@ -212,11 +230,11 @@ class State:
                 changed = f"'{setter.args[1]}'"  # type: ignore[attr-defined]
                 setter(value)
         keys = []
-        for holder, length in zip([*self._dicts, *self._collections], lengths):
-            items = [next(values) for _ in range(length)]
+        for holder, count in zip([*self._dicts, *self._collections], lengths):
+            items = [next(values) for _ in range(count)]
             if isinstance(holder, dict):
                 keys.append(items)
-            elif len(holder) != length or not all(map(operator.is_, holder, items)):
+            elif len(holder) != count or not all(map(operator.is_, holder, items)):
                 changed = f"a {type(holder).__name__}"
                 holder.clear()
                 (holder.update if isinstance(holder, set) else holder.extend)(items)
@@ -333,7 +351,10 @@ class State:
         self._add_all([function.__defaults__, function.__kwdefaults__])
         self._open.append((function, set()))
         for name in used:
-            self._add_entry(namespace, namespace, name)
+            if name == "len" and namespace.get(name, length) is length:
+                self.calling_len.append(namespace)
+            else:
+                self._add_entry(namespace, namespace, name)
 
     def _expand_object(self, value: Any) -> None:
         kind: Any = type(value)

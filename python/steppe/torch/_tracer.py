@@ -23,6 +23,10 @@ _CPU = torch.device("cpu")
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 # Functions of these modules that are written in Python are traced through.
 _COMPOSITE = ("torch.nn.functional", "torch.functional", "torch.nn.init")
+# Their rules need no value of a number, so a ratio of sizes stays symbolic.
+_TAKES_RATIOS = frozenset(
+    "add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv".split()
+)
 _READS_VALUES = frozenset(
     "__bool__ __int__ __float__ __index__ __array__ __contains__ __repr__ __format__ item tolist "
     "numpy equal allclose is_nonzero".split()
@@ -161,14 +165,14 @@ class Tracer(torch.overrides.TorchFunctionMode):
     def apply(self, entry: Entry, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if kwargs:
             kwargs = {_NUMPY_NAMES.get(name, name): value for name, value in kwargs.items()}
-            if kwargs.pop("out", None) is not None:
-                raise Unsupported(f"{entry.name} is given 'out'")
+            if (out := kwargs.pop("out", None)) is not None:
+                return self._store(self.apply(entry, args, kwargs), out, entry.name)
             if not args and ("input" in kwargs or "self" in kwargs):
                 args = (kwargs.pop("input" if "input" in kwargs else "self"),)
         if entry.kind is Kind.RAW:
             return entry.rule(self, *args, **kwargs)
         in_place = kwargs.pop("inplace", False) or entry.in_place
-        operands = Operands(self, Autocast.KEEP if in_place else entry.autocast, entry.name)
+        operands = Operands(self, entry, in_place)
         first = [operands.convert(argument) for argument in args[:1]]
         needs_of_first = operands.needs
         rest = [operands.convert(argument) for argument in args[1:]]
@@ -182,6 +186,8 @@ class Tracer(torch.overrides.TorchFunctionMode):
         if entry.kind is Kind.CONVERT and result is first[0]:
             return args[0]
         needs = {Kind.NEW: operands.needs, Kind.CONVERT: needs_of_first}.get(entry.kind, 0)
+        if entry.kind is Kind.CONVERT and needs:
+            self.value_of(args[0]).is_operand = True
         if in_place:
             self.write(args[0], result, needs)
             return args[0]
@@ -211,6 +217,15 @@ class Tracer(torch.overrides.TorchFunctionMode):
             views = dataclasses.replace(views, passes_gradient=False)
         return Traced.of(parent.viewed(views))
 
+    def _store(self, result: Any, out: Any, name: str) -> Any:
+        is_single = isinstance(result, torch.Tensor) and isinstance(out, torch.Tensor)
+        if is_single:
+            new, old = self.value_of(result), self.value_of(out).read()
+            if not new.needs and (new.array.shape, new.array.dtype) == (old.shape, old.dtype):
+                self.write(out, new.array, 0)
+                return out
+        raise Unsupported(f"{name} is given 'out' of another shape or type, or with a gradient")
+
     def _unlisted(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = _name_of(function)
         if name in _READS_VALUES:
@@ -231,10 +246,14 @@ class Tracer(torch.overrides.TorchFunctionMode):
 class Operands:
     """Turns one operation's arguments into Steppe's, and notes whose gradients they carry."""
 
-    __slots__ = ("_cast", "_tracer", "_tracks", "needs")
+    __slots__ = ("_cast", "_keeps_ratios", "_passes_gradient", "_tracer", "_tracks", "needs")
 
-    def __init__(self, tracer: Tracer, autocast: Autocast = Autocast.KEEP, name: str = "") -> None:
+    def __init__(self, tracer: Tracer, entry: Entry | None = None, in_place: bool = False) -> None:
+        name = "" if entry is None else entry.name
+        autocast = Autocast.KEEP if entry is None or in_place else entry.autocast
+        self._passes_gradient = entry is None or entry.kind is Kind.NEW
         self._tracer = tracer
+        self._keeps_ratios = name.strip("_") in _TAKES_RATIOS
         self._tracks = torch.is_grad_enabled()
         self._cast: sp.DType | None = None
         self.needs = 0
@@ -248,6 +267,8 @@ class Operands:
         kind = type(argument)
         if kind is _sizes.Symbol:
             return argument.size
+        if kind is _sizes.Ratio:
+            return argument if self._keeps_ratios else argument.pin()
         if isinstance(argument, torch.Tensor):
             return self._array(self._tracer.value_of(argument))
         if kind is list:
@@ -263,6 +284,7 @@ class Operands:
         array = value.read()
         if self._tracks:
             self.needs |= value.needs
+            value.is_operand |= self._passes_gradient
         elif value.needs:
             array = sp.stop_gradient(array)
         if self._cast is not None and array.dtype.is_floating and array.dtype != sp.float64:

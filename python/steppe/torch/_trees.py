@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from steppe._frontend import Unsupported
+from steppe.torch._sizes import Ratio
 
 # None for a leaf, or else a function that rebuilds the node, a constant for it, and the children.
 Outline = tuple[Callable[[Any, list[Any]], Any], Any, tuple[Any, ...]] | None
@@ -80,6 +81,8 @@ def is_data(value: Any) -> bool:
 def flatten(value: Any, leaves: list[Any], opens: Callable[[Any], bool], depth: int = 0) -> Outline:
     """Adds to `leaves` the tensors, and the objects that `opens` rejects or that cannot open."""
     kind = type(value)
+    if kind is Ratio:
+        return _constant, constant_key(value.pin()), ()
     if isinstance(value, torch.Tensor | torch.SymInt):
         leaves.append(value)
         return None

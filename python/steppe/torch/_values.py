@@ -41,7 +41,17 @@ class Value:
     position of an input whose memory this is.
     """
 
-    __slots__ = ("array", "is_known", "needs", "parent", "seen", "source", "version", "view")
+    __slots__ = (
+        "array",
+        "is_known",
+        "is_operand",
+        "needs",
+        "parent",
+        "seen",
+        "source",
+        "version",
+        "view",
+    )
 
     view: View
     seen: int
@@ -53,12 +63,15 @@ class Value:
         self.source = source
         self.version = 0
         self.is_known = True
+        self.is_operand = False
+        """Whether a gradient may come back to it, as it now is, from what was made of it."""
         self.parent: Value | None = None
 
     def viewed(self, view: View) -> Value:
         child = Value(self.array)
         child.parent, child.view = self, view
         child._take(self.read(), self)
+        self.is_operand |= view.passes_gradient
         return child
 
     def read(self) -> sp.Array:
@@ -85,7 +98,7 @@ class Value:
                 raise Unsupported("a tensor that needs a gradient is written while detached")
             parent.write(self.view.written(parent.array, array), parent.needs | needs)
             self.seen = parent.version
-        self.array, self.needs = array, needs
+        self.array, self.needs, self.is_operand = array, needs, False
         self.version += 1
 
     def is_view_of_input(self) -> bool:

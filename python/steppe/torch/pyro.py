@@ -11,20 +11,56 @@ import torch
 from pyro import poutine
 from pyro.infer import traceenum_elbo
 from pyro.infer.autoguide import AutoGuide
+from pyro.ops import einsum
 from pyro.ops.einsum import torch_log
 from pyro.poutine.trace_messenger import TraceMessenger
 
 from steppe.torch._compiled import Compiled
 from steppe.torch._report import JitStats
+from steppe.torch._sizes import Ratio, Symbol
 from steppe.torch._tracer import running
 
 __all__ = ["TraceEnum_ELBO", "Trace_ELBO"]
+
+# What a symbolic size is taken to be, where it decides speed only.
+_NOMINAL_SIZE = 64
 
 
 def _safe_log(x: Any) -> Any:
     """Pyro's, which is a custom autograd function: a logarithm whose derivative stays finite."""
     fixed = x.detach()
     return fixed.log() + (x - fixed) / fixed.clamp(min=torch.finfo(x.dtype).eps)
+
+
+_pyros_expression = einsum.contract_expression
+_pyros_common_scale = traceenum_elbo._get_common_scale
+
+
+def _contract_expression(equation: str, *shapes: Any, **options: Any) -> Any:
+    """An order of contraction is right for all sizes, so it is chosen without pinning them."""
+    nominal = [tuple(_NOMINAL_SIZE if type(n) is Symbol else n for n in shape) for shape in shapes]
+    largest: dict[str, int] = {}
+    terms = equation.partition("->")[0].split(",")
+    for term, shape in zip(terms, nominal):
+        largest |= {axis: max(n, largest.get(axis, 0)) for axis, n in zip(term, shape)}
+    return _pyros_expression(equation, *(tuple(map(largest.get, t)) for t in terms), **options)
+
+
+def _common_scale(scales: list[Any]) -> Any:
+    """That the scales of a minibatch agree is checked when the plan runs."""
+    if all(type(scale) is Ratio for scale in scales):
+        one = torch.ones((), dtype=torch.float64)
+        for scale in scales[1:]:
+            torch._assert(one * scale == one * scales[0], "")
+        return scales[0]
+    return _pyros_common_scale(scales)
+
+
+_REPLACEMENTS = (
+    (torch_log, "safe_log", _safe_log),
+    (einsum, "contract_expression", _contract_expression),
+    (traceenum_elbo, "_get_common_scale", _common_scale),
+)
 
 
 class _WithoutValues(torch.overrides.TorchFunctionMode):
@@ -51,12 +87,12 @@ def _traceable() -> Iterator[None]:
     if running.tracer is None:
         yield
         return
-    original, torch_log.safe_log = torch_log.safe_log, _safe_log
-    try:
+    with contextlib.ExitStack() as undo:
+        for module, name, ours in _REPLACEMENTS:
+            undo.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, ours)
         with _WithoutValues():
             yield
-    finally:
-        torch_log.safe_log = original
 
 
 class _CompiledLoss(Compiled):
@@ -101,6 +137,10 @@ def _estimate(
     return loss / count, surrogate / count, list(parameters.trace.nodes)
 
 
+def _alias(value: Any) -> Any:
+    return value.detach() if type(value) is torch.Tensor and not value.requires_grad else value
+
+
 class _Loss(pyro.infer.ELBO):
     """`strict` raises `FallbackError` in place of running in Pyro. The rest is Pyro's."""
 
@@ -142,6 +182,8 @@ class _Loss(pyro.infer.ELBO):
 
     def _prepare(self, model: Any, guide: Any, args: Any, kwargs: Any) -> None:
         """Runs both once in Pyro, since a trace cannot make their parameters."""
+        # An automatic guide keeps these arguments, and a tensor of the state has a fixed shape.
+        args, kwargs = [*map(_alias, args)], {name: _alias(x) for name, x in kwargs.items()}
         with poutine.block(), torch.enable_grad():
             if self.max_plate_nesting == math.inf:
                 self._guess_max_plate_nesting(model, guide, args, kwargs)

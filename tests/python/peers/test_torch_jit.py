@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import itertools
 import pickle
 import random
 import subprocess
@@ -79,6 +80,16 @@ def test_frozen_weights_follow_counted_writes():
         net.reset_parameters()
         compiled.load_state_dict(net.state_dict())
     assert_same(compiled, net, x)
+
+
+def test_frozen_weights_follow_a_fused_optimizer():
+    net, x = jit(nn.Linear(4, 3), frozen=True, strict=True), torch.randn(2, 4)
+    optimizer = torch.optim.Adam(net.parameters(), lr=0.5, fused=True)
+    for _ in range(2):
+        net(x).sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            torch.testing.assert_close(net(x), F.linear(x, net.weight, net.bias))
 
 
 SCALE = 1.0
@@ -168,6 +179,39 @@ def test_sizes_act_as_ints():
     assert compiled.stats.compiles == 1
     assert_same(compiled, f, rand(2, 4))
     assert compiled(rand(7, 2))[1] == 8
+
+
+def test_lengths_and_ratios_of_sizes_stay_symbolic():
+    def f(x):
+        share = len(x) / 1000
+        assert isinstance(share, float) and 0 < share < 0.5 and -share < 0 and share != 1
+        assert 1.0 * len(x) / x.size(0) == 1 and len([x, x]) == 2
+        y = x.view(len(x), -1) / np.sqrt(x.shape[1]) / np.prod(x.shape[1:])
+        return (
+            y * (1 / len(x)) + share,
+            2 * share / x.exp(),
+            (x > 0) * share,
+            x.sum().half() * share,
+        )
+
+    compiled = jit(f, strict=True)
+    for rows in (3, 1, 8):
+        assert_same(compiled, f, rand(rows, 4), tolerance=1e-3)
+    assert compiled.stats.compiles == 1 and "len" not in globals()
+
+
+def test_a_ratio_whose_value_is_needed_rounds_as_in_python():
+    def f(x):
+        n = len(x)
+        third = n / 49 * 49
+        return third, int(third), third == n, n * 0.1 > 0.3, round(n / 7, 2), x.clamp(max=1 / n)
+
+    compiled = jit(f, strict=True)
+    for x in (torch.ones(1), torch.ones(3), torch.ones(4)):
+        (*numbers, y), (*expected, z) = compiled(x), f(x)
+        assert numbers == expected and torch.equal(y, z)
+    with pytest.raises(ZeroDivisionError):
+        compiled(torch.ones(0))
 
 
 def write_through_views(x):
@@ -374,6 +418,24 @@ def test_side_effects_happen_once_a_call():
     assert not vars(notes)
 
 
+def test_an_iterator_advances_once_a_call():
+    class Scheduled(nn.Module):
+        def forward(self, x):
+            for rate in self.rates:
+                return x * rate
+
+    def run(prepare):
+        batches, net = iter(torch.arange(3.0)), Scheduled()
+        net.rates = itertools.count()
+        functions = prepare(lambda x: x * next(batches)), prepare(net)
+        return [f(torch.ones(2)) for f in functions for _ in range(3)]
+
+    torch.testing.assert_close(run(jit), run(lambda f: f))
+    unused = mlp()
+    unused.remaining = unused.parameters()
+    jit(unused, strict=True)(rand(2, 4))
+
+
 class Branching(nn.Module):
     def forward(self, x):
         return x + 1 if x.sum() > 0 else x - 1
@@ -489,6 +551,23 @@ def test_unused_outputs_and_parameters_give_no_gradient():
     a, b, c = rand(2), rand(2), rand(2)
     compiled(a, b, c)[0].sum().backward()
     assert a.grad.tolist() == [2, 2] and b.grad is None and c.grad is None
+
+
+def test_watching_the_gradient_of_a_result_that_feeds_another_raises():
+    def f(x):
+        features, other = x.tanh(), x.exp()
+        return features, other, features.square().sum() * other.shape[0]
+
+    compiled = jit(f, strict=True)
+    _, other, loss = compiled(rand(2))
+    other.retain_grad()
+    (loss + other.sum()).backward()
+    assert other.grad.tolist() == [1, 1]
+    for watch in (torch.Tensor.retain_grad, lambda y: y.register_hook(lambda _: None)):
+        features, _, loss = compiled(rand(2))
+        watch(features)
+        with pytest.raises(RuntimeError, match="hook or retain_grad"):
+            (loss + features.sum()).backward()
 
 
 def test_second_derivatives_raise():

@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 from torch import distributions as D  # noqa: E402
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
+from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: E402
 from torch_support import assert_same, check, rand  # noqa: E402
 
 from steppe.torch import jit  # noqa: E402
@@ -42,6 +43,8 @@ LAYERS = {
     "lstm cell": (lambda: nn.LSTMCell(4, 5), [(3, 4), (1, 4)]),
     "gru cell": (lambda: nn.GRUCell(4, 5, bias=False), [(3, 4), (1, 4)]),
     "encoder": (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), SEQUENCES),
+    "weight norm": (lambda: weight_norm(nn.Conv1d(2, 3, 2)), [(3, 2, 4), (1, 2, 6)]),
+    "spectral norm": (lambda: spectral_norm(nn.Linear(4, 5)), [(3, 4), (1, 4)]),
     "resnet": (resnet, [(2, 3, 12, 12), (3, 3, 17, 14)]),
 }
 

@@ -89,6 +89,51 @@ def test_a_posterior_is_found_with_subsampling():
     assert elbo.stats.compiles == 1
 
 
+def minibatch_mixture(y, rows):
+    means = pyro.param("means", torch.tensor([-1.0, 1.0]))
+    with pyro.poutine.scale(scale=1 / len(y)), pyro.plate("rows", 100, subsample=rows):
+        which = pyro.sample(
+            "which", dist.Categorical(torch.ones(2)), infer={"enumerate": "parallel"}
+        )
+        with pyro.poutine.mask(mask=y[:, 0, 0] > 0):
+            pyro.sample("first", dist.Normal(means[which], 1.0), obs=y[:, 0].sum(1))
+        pyro.sample("last", dist.Normal(means[which], 2.0), obs=y[:, -1].sum(1))
+
+
+def regression():
+    net = torch.nn.Linear(4, 1)
+
+    def model(y, rows):
+        pyro.module("net", net)
+        with pyro.plate("rows", 100, subsample=rows):
+            pyro.sample("y", dist.Normal(net(y[:, 0])[:, 0], 1.0), obs=y[:, 1, 0])
+
+    return model, lambda *_: None
+
+
+@pytest.mark.parametrize(
+    ("loss", "make"),
+    [
+        ("TraceEnum_ELBO", lambda: (hmm, hmm_guide())),
+        ("TraceEnum_ELBO", lambda: (minibatch_mixture, lambda *_: None)),
+        ("Trace_ELBO", regression),
+    ],
+)
+def test_one_compile_serves_every_batch(loss, make):
+    def losses(elbo):
+        pyro.clear_param_store()
+        pyro.set_rng_seed(0)
+        model, guide = make()
+        svi = SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), elbo)
+        batches = [(torch.rand(n, 3, 4).round(), torch.arange(n)) for n in (5, 2, 7, 3)]
+        return [svi.step(y) if model is hmm else svi.step(y, rows) for y, rows in batches]
+
+    elbo = getattr(compiled, loss)(max_plate_nesting=1, strict=True)
+    expected = losses(getattr(pyro.infer, loss)(max_plate_nesting=1))
+    assert losses(elbo) == pytest.approx(expected, rel=1e-4)
+    assert elbo.stats.compiles == 1
+
+
 def test_a_branch_on_a_draw_runs_in_pyro():
     def model():
         coin = pyro.sample("coin", dist.Bernoulli(0.5))

@@ -10,6 +10,7 @@ import steppe as sp
 from steppe import Array
 from steppe._frontend import Unsupported
 from steppe.torch._memory import THEIR_TYPES, our_type
+from steppe.torch._sizes import Ratio
 from steppe.torch._tracer import current
 
 Dims = int | Sequence[int] | None
@@ -68,6 +69,8 @@ def cast(x: Array, dtype: Any) -> Array:
 
 
 def as_type(x: Number, dtype: sp.DType) -> Array:
+    if type(x) is Ratio:
+        return x.array(dtype)
     return cast(x, dtype) if isinstance(x, Array) else sp.full((), x, dtype)
 
 

@@ -18,6 +18,7 @@ from steppe.torch._ops.common import (
     result_type,
     widened,
 )
+from steppe.torch._sizes import pinned
 from steppe.torch._table import Autocast, Kind, define, op
 
 
@@ -143,7 +144,7 @@ for names, function in _TESTS.items():
 
 
 def _scaled(x: Array, alpha: float) -> Array:
-    return x if alpha == 1 else x * alpha
+    return x if alpha == 1 else x * pinned(alpha)
 
 
 @op("add __add__ __radd__")

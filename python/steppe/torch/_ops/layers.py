@@ -234,6 +234,14 @@ def attention(
     return F.scaled_dot_product_attention(query, key, value, attn_mask, *options)
 
 
+@op("torch._weight_norm", autocast=Autocast.UNKNOWN)
+def weight_norm(v: Array, g: Array, dim: int = 0) -> Array:
+    same_type(v, g)
+    others = tuple(axis for axis in range(v.ndim) if axis != dim)
+    norm = sp.sqrt(sp.square(widened(v)).sum(others, keepdims=True))
+    return cast(v * (g / norm), v.dtype)
+
+
 @op("F.glu")
 def glu(x: Array, dim: int = -1) -> Array:
     values, gates = sp.split(widened(x), 2, axis_of(dim, x.ndim))

@@ -49,6 +49,10 @@ def requires_grad(tracer: Tracer, tensor: Any) -> bool:
     return value.needs != 0
 
 
+# How `pyro.module` asks whether two tensors are one.
+define("Tensor._cdata", lambda _, tensor: id(tensor), Kind.RAW)
+
+
 @op("_is_all_true", Kind.QUERY)
 def assume(condition: Array) -> bool:
     """How `torch.distributions` validates. The answer is checked when the plan runs."""
