@@ -113,6 +113,8 @@ class Check:
             file = "tests/python/peers/test_exchange_cuda.py"
             for python in dict.fromkeys([PY_TORCH, PY_JAX]):
                 jobs.append(self.test("exchange", [python, *PYTEST, file], **finding_steppe()))
+            front_end = [PY_TORCH, *PYTEST, "tests/python/peers/test_torch_cuda.py"]
+            jobs.append(self.test("steppe.torch", front_end, **finding_steppe()))
         for tool in self.options.sanitizers if "sanitize" in stages else []:
             # Some tests provoke the driver's errors on purpose.
             flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]

@@ -41,5 +41,4 @@ def backend(module: Any, examples: Sequence[Any], **_: Any) -> Callable[..., Any
     def run(*args: Any) -> Any:
         return compiled(*(argument for argument, taken in zip(args, is_taken) if taken))
 
-    run.stats = compiled.stats  # type: ignore[attr-defined]
     return run

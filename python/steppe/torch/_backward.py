@@ -11,6 +11,7 @@ import torch
 
 import steppe as sp
 from steppe.torch import _memory, _private
+from steppe.torch._call import Call, Outcome
 
 Cotangents = list[sp.Array | None]
 
@@ -51,20 +52,21 @@ class Backward:
         self._pull = sp.jit(_pull)
         self._pull_exactly = sp.jit(_pull_exactly)
 
-    def __call__(self, pullback: sp.Pullback, seeds: Sequence[Any], wanted: str) -> list[Any]:
-        cotangents = [seed if seed is None else _memory.share(seed) for seed in seeds]
-        arrays, is_suspect = self._pull(pullback, cotangents, wanted)
-        if is_suspect:
-            arrays = self._pull_exactly(pullback, cotangents, wanted)
-        # Autograd adds to a gradient in place, so each must have its memory to itself.
-        grads = [_memory.view(array) for array in arrays]
-        shared = _memory.overlapping([*grads, *(seed for seed in seeds if seed is not None)])
-        return [
-            grad.clone(memory_format=torch.contiguous_format)
-            if i in shared or 0 in grad.stride()
-            else grad
-            for i, grad in enumerate(grads)
-        ]
+    def __call__(
+        self, pullback: sp.Pullback, cotangents: Cotangents, wanted: str
+    ) -> list[sp.Array]:
+        grads, is_suspect = self._pull(pullback, cotangents, wanted)
+        return self._pull_exactly(pullback, cotangents, wanted) if is_suspect else list(grads)
+
+
+def _as_gradients(arrays: list[sp.Array], owners: list[Any], seeds: Sequence[Any]) -> list[Any]:
+    """Autograd adds to a gradient in place, so each must have its memory to itself."""
+    grads = [_memory.view(array) for array in arrays]
+    shared = _memory.overlapping([*grads, *(seed for seed in seeds if seed is not None)])
+    for i, device in enumerate(map(_memory.device_of, owners)):
+        if i in shared or 0 in grads[i].stride() or _memory.device_of(grads[i]) != device:
+            grads[i] = _memory.copy(arrays[i], device)
+    return grads
 
 
 @dataclass
@@ -78,6 +80,7 @@ class _Saved:
     connected: list[int]
     tensors: list[Any]
     versions: list[int]
+    gpu: Any
     feeding: dict[int, weakref.ref[Any]] = field(default_factory=dict)
     """By position, the outputs from which others may have been computed."""
 
@@ -105,7 +108,13 @@ class _Saved:
         used = (bits for bits, seed in zip(self.needs, seeds) if seed is not None)
         reached = functools.reduce(operator.or_, used, 0)
         wanted = "".join(["01"[reached >> position & 1] for position in self.primals])
-        grads = iter(self.backward(self.pullback, seeds, wanted) if reached else ())
+        owners = [self.tensors[position] for position in self.primals if reached >> position & 1]
+        cotangents = [seed if seed is None else _memory.share(seed) for seed in seeds]
+        if self.gpu is not None:
+            _memory.follow_stream(self.gpu)
+            cotangents = [x if x is None else x.to("cuda") for x in cotangents]
+        arrays = self.backward(self.pullback, cotangents, wanted) if reached else []
+        grads = iter(_as_gradients(arrays, owners, seeds))
         return [next(grads) if reached >> position & 1 else None for position in self.connected]
 
 
@@ -138,19 +147,18 @@ class SteppeFunction(torch.autograd.Function):
 
 
 def attach(
-    backward: Backward,
-    pullback: sp.Pullback,
-    outputs: list[Any],
-    needs: list[int],
-    primals: list[int],
-    feeding: list[int],
-    tensors: list[Any],
+    backward: Backward, pullback: sp.Pullback, outputs: list[Any], outcome: Outcome, call: Call
 ) -> list[Any]:
-    """The outputs, as results of those of the tensors that their `needs` name."""
+    """The outputs, as results of those of the call's tensors that their `needs` name."""
+    needs = [bits for bits in outcome.needs if bits]
     reached = functools.reduce(operator.or_, needs)
-    connected = [position for position in primals if reached >> position & 1]
-    versions = list(map(_private.version_of, tensors))
-    saved = _Saved(backward, pullback, needs, primals, connected, tensors, versions)
-    results = list(SteppeFunction.apply(saved, outputs, *(tensors[i] for i in connected)))
-    saved.feeding = {position: weakref.ref(results[position]) for position in feeding}
-    return results
+    connected = [position for position in outcome.primals if reached >> position & 1]
+    versions = list(map(_private.version_of, call.tensors))
+    saved = _Saved(
+        backward, pullback, needs, outcome.primals, connected, call.tensors, versions, call.gpu
+    )
+    tracked = [output for output, bits in zip(outputs, outcome.needs) if bits]
+    results = SteppeFunction.apply(saved, tracked, *(call.tensors[i] for i in connected))
+    saved.feeding = {position: weakref.ref(results[position]) for position in outcome.feeding}
+    joined = iter(results)
+    return [next(joined) if bits else output for output, bits in zip(outputs, outcome.needs)]

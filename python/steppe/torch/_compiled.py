@@ -24,7 +24,8 @@ from steppe._frontend import (
     falling_back,
 )
 from steppe.torch import _memory, _private, _trees
-from steppe.torch._program import Call, Program, modes_now
+from steppe.torch._call import Call
+from steppe.torch._program import Program, modes_now
 from steppe.torch._report import Declined, JitStats, fallback_for
 from steppe.torch._state import State, Wrapper
 from steppe.torch._tracer import running
@@ -95,7 +96,7 @@ class Compiled(Wrapper):
                 arrays = self._arrays(call)
                 kinds = tuple([(array.dtype, array.ndim) for array in arrays[len(state.tensors) :]])
                 arguments = outline, tuple(call.places), kinds
-                key = state.signature, arguments, call.requires_grad, modes_now()
+                key = state.signature, arguments, call.requires_grad, call.devices, modes_now()
                 program = self._program_for(key, call)
             if isinstance(program, Program):
                 commit = program.compute(call, arrays, self.stats)
@@ -160,14 +161,18 @@ class Compiled(Wrapper):
         return state
 
     def _arrays(self, call: Call) -> list[sp.Array]:
-        tracks = torch.is_grad_enabled()
+        # Only the CPU's products gain from packing.
+        tracks, packed = torch.is_grad_enabled(), self._packed if call.gpu is None else ()
         arrays = [
             held.frozen()
-            if id(held.tensor) in self._packed and not (tracks and wanted)
+            if id(held.tensor) in packed and not (tracks and wanted)
             else held.shared()
             for held, wanted in zip(self._held, call.requires_grad)
         ]
-        return arrays + [_memory.share(tensor) for tensor in call.tensors[len(arrays) :]]
+        arrays += [_memory.share(tensor) for tensor in call.tensors[len(arrays) :]]
+        if call.gpu is not None:
+            _memory.follow_stream(call.gpu)
+        return arrays
 
     def _program_for(self, key: Hashable, call: Call) -> object:
         """A program, or the fallback that was found in its place."""
@@ -296,5 +301,7 @@ def jit(function: Any = None, /, *, strict: bool = False, frozen: bool = False) 
     if frozen:
         # Copying the weights now spares the first call, which will report any that it cannot use.
         with contextlib.suppress(Unsupported), torch.no_grad():
-            compiled._arrays(Call(compiled._state_for([]), None, []))
+            call = Call(compiled._state_for([]), None, [])
+            if call.gpu is None:
+                compiled._arrays(call)
     return module

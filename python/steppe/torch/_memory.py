@@ -1,4 +1,9 @@
-"""Tensors as arrays, and arrays as tensors."""
+"""Tensors as arrays, and arrays as tensors.
+
+Both ways go through DLPack, which makes the stream of the side that takes a GPU's memory wait for
+the side that gives it. Every call ends by giving PyTorch its results, so later writes to what the
+call read come after it too.
+"""
 
 import functools
 import weakref
@@ -11,6 +16,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import steppe as sp
 from steppe._frontend import Unsupported
 from steppe.torch import _private
+
+CPU = torch.device("cpu")
 
 _NAMES = ("bool", "uint8", "int32", "int64", "float16", "bfloat16", "float32", "float64")
 _OUR_TYPES: dict[Any, sp.DType] = {getattr(torch, name): getattr(sp, name) for name in _NAMES}
@@ -25,12 +32,26 @@ def our_type(dtype: Any) -> sp.DType:
     return found
 
 
+def device_of(tensor: Any) -> Any:
+    return CPU if tensor.is_cpu else tensor.device
+
+
+def follow_stream(gpu: Any) -> None:
+    """Has Steppe's stream wait for PyTorch's, which may be writing to memory that they share.
+
+    An empty tensor does that like any other, and needs no wait before it is let go.
+    """
+    if torch.cuda.is_current_stream_capturing():
+        raise Unsupported("PyTorch is capturing a CUDA graph")
+    sp.from_dlpack(torch.empty(0, device=gpu))
+
+
 def share(tensor: Any) -> sp.Array:
     """An array over the tensor's own memory."""
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
         raise Unsupported(f"{type(tensor).__name__} is a subclass of Tensor")
-    if not tensor.is_cpu:
-        raise Unsupported(f"a tensor is on {tensor.device}, and only the CPU is supported")
+    if not (tensor.is_cpu or tensor.is_cuda):
+        raise Unsupported(f"a tensor is on {tensor.device}, and not on the CPU or a CUDA GPU")
     if tensor.layout is not torch.strided or tensor.is_nested:
         raise Unsupported("a tensor is sparse or nested")
     our_type(tensor.dtype)
@@ -42,9 +63,10 @@ def view(array: sp.Array) -> Any:
     return torch.from_dlpack(array)
 
 
-def copy(array: sp.Array) -> Any:
-    """A tensor that its holder may write to."""
-    return view(array).clone(memory_format=torch.contiguous_format)
+def copy(array: sp.Array, device: Any) -> Any:
+    """A contiguous tensor that its holder may write to."""
+    tensor = view(array)
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device=device).copy_(tensor)
 
 
 def _span(tensor: Any) -> tuple[int, int]:

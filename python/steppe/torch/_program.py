@@ -17,6 +17,7 @@ import steppe as sp
 from steppe._frontend import Unsupported
 from steppe.torch import _memory, _ops, _private, _sizes, _trees  # noqa: F401  `_ops` fills the table.
 from steppe.torch._backward import Backward, attach
+from steppe.torch._call import Call, Outcome
 from steppe.torch._report import Declined, JitStats
 from steppe.torch._state import State
 from steppe.torch._tracer import Traced, Tracer, running
@@ -24,43 +25,6 @@ from steppe.torch._values import Value
 
 # Tracing sets a flag of PyTorch's, and a seeded call sets Steppe's stream. Both are global.
 _tracing, _drawing = threading.Lock(), threading.RLock()
-
-
-class Call:
-    """One call. `tensors` are those of the state and then, each once, those of the arguments."""
-
-    def __init__(self, state: State, outline: _trees.Outline, leaves: list[Any]) -> None:
-        self.state, self.outline, self.leaves = state, outline, leaves
-        self.tensors = state.tensors.copy()
-        known = {id(tensor): i for i, tensor in enumerate(self.tensors)}
-        self.places: list[int | None] = []
-        """Where each leaf is among the tensors."""
-        for leaf in leaves:
-            is_tensor = isinstance(leaf, torch.Tensor)
-            place = known.setdefault(id(leaf), len(self.tensors)) if is_tensor else None
-            if place == len(self.tensors):
-                self.tensors.append(leaf)
-            self.places.append(place)
-        self.requires_grad = tuple([tensor.requires_grad for tensor in self.tensors])
-        self.was_traced = False
-
-
-class Outcome:
-    """What a trace found, besides the arrays that it computes."""
-
-    def __init__(self) -> None:
-        self.outline: _trees.Outline = None
-        self.leaves: list[tuple[str, int]] = []
-        """For each leaf of the result, the list that it comes from and its position there."""
-        self.writes: list[tuple[int, int]] = []
-        """The position of each input that is written, and of the output with its new value."""
-        self.needs: list[int] = []
-        """For each output, a bit for each input that its gradient reaches."""
-        self.feeding: list[int] = []
-        """Among the outputs that have gradients, those that the function went on to use."""
-        self.primals: list[int] = []
-        self.classes: list[type] = []
-        self.is_random = False
 
 
 class _Pending(threading.local):
@@ -105,11 +69,12 @@ class _Trace:
         """The outputs that have gradients, and everything else that the plan gives."""
         for position, primal in zip(self.outcome.primals, primals):
             self._arrays[position] = primal
-        tracer = Tracer(self._input)
+        tracer = Tracer(self._input, self._call.gpu)
         self._collect(self._invoke(tracer), tracer)
         values = [value for _, value in self._outputs.values()]
         arrays = [value.read() for value in values]
         self.outcome.needs = [value.needs for value in values]
+        self.outcome.devices = [value.device for value in values]
         tracked = (value for value in values if value.needs)
         self.outcome.feeding = [i for i, value in enumerate(tracked) if value.is_operand]
         self.outcome.is_random = tracer.is_random
@@ -123,7 +88,7 @@ class _Trace:
         position = self._positions.get(id(tensor))
         if position is None and not tensor.requires_grad and tensor.shape == (0,):
             # As in `torch.Tensor().device`.
-            return Value(sp.zeros(0, _memory.our_type(tensor.dtype)))
+            return Value(sp.zeros(0, _memory.our_type(tensor.dtype)), _memory.device_of(tensor))
         if position is None:
             raise Unsupported(
                 "a tensor comes from where jit cannot watch it, such as a library's global, "
@@ -136,7 +101,7 @@ class _Trace:
             elif position < len(self._call.state.tensors) or type(tensor) is torch.nn.Parameter:
                 array = array.reshape([int(size) for size in array.shape])
             needs = self._call.requires_grad[position] << position
-            self._inputs[position] = Value(array, needs, position)
+            self._inputs[position] = Value(array, self._call.devices[position], needs, position)
         return self._inputs[position]
 
     def _invoke(self, tracer: Tracer) -> Any:
@@ -223,6 +188,8 @@ def _forward(arrays: list[sp.Array]) -> tuple[Any, ...]:
     call = _pending.call
     assert call is not None
     call.was_traced = True
+    if call.gpu is not None:
+        arrays = [array.to("cuda") for array in arrays]
     trace = _Trace(call, arrays)
     primals = [arrays[position] for position in trace.outcome.primals]
     if not primals:
@@ -232,9 +199,11 @@ def _forward(arrays: list[sp.Array]) -> tuple[Any, ...]:
 
 
 def modes_now() -> tuple[Any, ...]:
-    autocast = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu")
+    autocast = [
+        torch.is_autocast_enabled(x) and torch.get_autocast_dtype(x) for x in ("cpu", "cuda")
+    ]
     inference = torch.is_inference_mode_enabled()
-    return torch.is_grad_enabled(), inference, autocast, torch.get_default_dtype()
+    return torch.is_grad_enabled(), inference, *autocast, torch.get_default_dtype()
 
 
 class Program:
@@ -265,20 +234,11 @@ class Program:
                 kept = [x.copy() if is_stale else x for x, is_stale in zip(kept, stale)]
                 pullback = sp.tree.unflatten(structure, kept)
             # The backward pass may need a result, and the caller may write to it: hence copies.
-            with_grad = [_memory.copy(array) for array in tracked]
+            queues = iter(others), iter(tracked)
+            results = [next(queues[bool(bits)]) for bits in outcome.needs]
+            outputs = list(map(_memory.copy, results, outcome.devices))
             if pullback is not None:
-                needs = [bits for bits in outcome.needs if bits]
-                with_grad = attach(
-                    self._backward,
-                    pullback,
-                    with_grad,
-                    needs,
-                    outcome.primals,
-                    outcome.feeding,
-                    tensors,
-                )
-            queues = map(_memory.copy, others), iter(with_grad)
-            outputs = [next(queues[bool(bits)]) for bits in outcome.needs]
+                outputs = attach(self._backward, pullback, outputs, outcome, call)
             for position, output in outcome.writes:
                 tensors[position].copy_(outputs[output])
             lists = {

@@ -30,7 +30,7 @@ class Kind(enum.Enum):
 
 
 class Autocast(enum.Enum):
-    """What autocast does to the floating arguments on the CPU."""
+    """What autocast does to the floating arguments. An entry gives that for the CPU."""
 
     KEEP = enum.auto()
     LOWER = enum.auto()
@@ -48,6 +48,21 @@ class Entry:
 
 
 TABLE: dict[Any, Entry] = {}
+
+_GPU_AUTOCAST = {
+    Autocast.LOWER: "addbmm addmm addmv addr baddbmm bmm conv1d conv2d conv_transpose1d "
+    "conv_transpose2d einsum gru_cell linear lstm_cell matmul mm mv prelu rmatmul rnn_relu_cell "
+    "rnn_tanh_cell scaled_dot_product_attention vecdot",
+    Autocast.FLOAT: "binary_cross_entropy_with_logits cosh cosine_embedding_loss cosine_similarity "
+    "cross_entropy cumsum dist erfinv exp expm1 group_norm hinge_embedding_loss huber_loss "
+    "interpolate kl_div l1_loss layer_norm log log10 log1p log2 log_softmax logsumexp "
+    "margin_ranking_loss mse_loss nll_loss norm pairwise_distance pow prod rdiv reciprocal "
+    "rms_norm rpow rsqrt sinh smooth_l1_loss soft_margin_loss softmax softplus square sum tan "
+    "triplet_margin_loss vector_norm",
+    Autocast.UNKNOWN: "binary_cross_entropy weight_norm",
+}
+AUTOCAST_ON_GPU = {name: kind for kind, names in _GPU_AUTOCAST.items() for name in names.split()}
+"""By the name of an entry, without underscores at its ends. Any other keeps its types."""
 
 _NAMESPACES = {
     "": (torch, torch.Tensor),

@@ -14,12 +14,11 @@ import torch
 import steppe as sp
 from steppe._frontend import Unsupported
 from steppe.torch import _private, _sizes
-from steppe.torch._memory import THEIR_TYPES, our_type
+from steppe.torch._memory import CPU, THEIR_TYPES, our_type
 from steppe.torch._report import Mismatch
-from steppe.torch._table import TABLE, Autocast, Entry, Kind
+from steppe.torch._table import AUTOCAST_ON_GPU, TABLE, Autocast, Entry, Kind
 from steppe.torch._values import Value, View
 
-_CPU = torch.device("cpu")
 _NUMPY_NAMES = {"axis": "dim", "keepdims": "keepdim"}
 # Functions of these modules that are written in Python are traced through.
 _COMPOSITE = ("torch.nn.functional", "torch.functional", "torch.nn.init")
@@ -72,7 +71,7 @@ class Traced(torch.Tensor):
 
     @property
     def device(self) -> Any:
-        return _CPU
+        return self._value.device
 
     def dim(self) -> int:
         return self._value.array.ndim
@@ -123,8 +122,12 @@ class _Shadow:
 class Tracer(torch.overrides.TorchFunctionMode):
     """One trace. `find` gives the value of a real tensor, which must be one of the inputs."""
 
-    def __init__(self, find: Callable[[Any], Value]) -> None:
+    def __init__(self, find: Callable[[Any], Value], gpu: Any) -> None:
         super().__init__()
+        self.gpu = gpu
+        """The device that the plan runs on, or None for the CPU."""
+        self.device = CPU
+        """Where PyTorch would run the operation whose rule is running."""
         self._find = find
         self._opened: set[object] = set()
         self._began_in_custom_function = _private.is_in_custom_function()
@@ -143,6 +146,17 @@ class Tracer(torch.overrides.TorchFunctionMode):
 
     def value_of(self, tensor: Any) -> Value:
         return tensor._value if type(tensor) is Traced else self._find(tensor)
+
+    def device_named(self, name: Any) -> Any:
+        device = torch.device(name)
+        if device.type == "cpu":
+            return CPU
+        if self.gpu is not None and device in (self.gpu, torch.device("cuda")):
+            return self.gpu
+        raise Unsupported(f"a tensor is put on {device}, where no argument or parameter is")
+
+    def constant(self, data: Any) -> sp.Array:
+        return sp.asarray(data, device=None if self.gpu is None else "cuda")
 
     def __torch_function__(
         self, function: Any, _: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -172,11 +186,15 @@ class Tracer(torch.overrides.TorchFunctionMode):
         if entry.kind is Kind.RAW:
             return entry.rule(self, *args, **kwargs)
         in_place = kwargs.pop("inplace", False) or entry.in_place
-        operands = Operands(self, entry, in_place)
+        operands = Operands(self, entry, may_cast=not in_place)
         first = [operands.convert(argument) for argument in args[:1]]
         needs_of_first = operands.needs
         rest = [operands.convert(argument) for argument in args[1:]]
         named = {name: operands.convert(value) for name, value in kwargs.items()}
+        if (place := named.pop("device", None)) is not None:
+            self.device = self.device_named(place)
+        elif entry.kind not in (Kind.QUERY, Kind.VIEW) and entry.name != "copy_":
+            self.device = operands.device
         result = entry.rule(*first, *rest, **named)
 
         if entry.kind is Kind.QUERY:
@@ -193,12 +211,16 @@ class Tracer(torch.overrides.TorchFunctionMode):
             return args[0]
         if hasattr(result, "_fields"):
             result = getattr(torch.return_types, entry.name)(result)
-        return self.wrap(result, needs)
+        return self.wrap(result, needs, self.device)
 
-    def wrap(self, result: Any, needs: int) -> Any:
+    def wrap(self, result: Any, needs: int, device: Any) -> Any:
         if isinstance(result, sp.Array):
-            return Traced.of(Value(result, needs if result.dtype.is_floating else 0))
-        return result if result is None else type(result)([self.wrap(x, needs) for x in result])
+            return Traced.of(Value(result, device, needs if result.dtype.is_floating else 0))
+        return (
+            result
+            if result is None
+            else type(result)([self.wrap(x, needs, device) for x in result])
+        )
 
     def write(self, tensor: Any, array: sp.Array, needs: int) -> None:
         value = self.value_of(tensor)
@@ -221,7 +243,8 @@ class Tracer(torch.overrides.TorchFunctionMode):
         is_single = isinstance(result, torch.Tensor) and isinstance(out, torch.Tensor)
         if is_single:
             new, old = self.value_of(result), self.value_of(out).read()
-            if not new.needs and (new.array.shape, new.array.dtype) == (old.shape, old.dtype):
+            is_alike = (new.array.shape, new.array.dtype) == (old.shape, old.dtype)
+            if is_alike and not new.needs and new.device == self.value_of(out).device:
                 self.write(out, new.array, 0)
                 return out
         raise Unsupported(f"{name} is given 'out' of another shape or type, or with a gradient")
@@ -244,31 +267,31 @@ class Tracer(torch.overrides.TorchFunctionMode):
 
 
 class Operands:
-    """Turns one operation's arguments into Steppe's, and notes whose gradients they carry."""
+    """Turns one operation's arguments into Steppe's, and notes their gradients and devices."""
 
-    __slots__ = ("_cast", "_keeps_ratios", "_passes_gradient", "_tracer", "_tracks", "needs")
+    __slots__ = ("_entry", "_gpu", "_has_host_data", "_may_cast", "_tracer", "_tracks", "needs")
 
-    def __init__(self, tracer: Tracer, entry: Entry | None = None, in_place: bool = False) -> None:
-        name = "" if entry is None else entry.name
-        autocast = Autocast.KEEP if entry is None or in_place else entry.autocast
-        self._passes_gradient = entry is None or entry.kind is Kind.NEW
-        self._tracer = tracer
-        self._keeps_ratios = name.strip("_") in _TAKES_RATIOS
+    def __init__(self, tracer: Tracer, entry: Entry | None = None, may_cast: bool = True) -> None:
+        self._tracer, self._entry, self._may_cast = tracer, entry, may_cast
         self._tracks = torch.is_grad_enabled()
-        self._cast: sp.DType | None = None
+        self._gpu: Any = None
+        self._has_host_data = False
         self.needs = 0
-        if autocast is not Autocast.KEEP and torch.is_autocast_enabled("cpu"):
-            if autocast is Autocast.UNKNOWN:
-                raise Unsupported(f"{name} is not supported under autocast")
-            lower = our_type(torch.get_autocast_dtype("cpu"))
-            self._cast = lower if autocast is Autocast.LOWER else sp.float32
+
+    @property
+    def device(self) -> Any:
+        """That of the result. A tensor with no axes may be on the CPU, as a number is."""
+        if self._gpu is not None and self._has_host_data:
+            raise Mismatch("an operation has tensors on the CPU and on the GPU")
+        return self._gpu or CPU
 
     def convert(self, argument: Any) -> Any:
         kind = type(argument)
         if kind is _sizes.Symbol:
             return argument.size
         if kind is _sizes.Ratio:
-            return argument if self._keeps_ratios else argument.pin()
+            is_kept = self._entry is not None and self._entry.name.strip("_") in _TAKES_RATIOS
+            return argument if is_kept else argument.pin()
         if isinstance(argument, torch.Tensor):
             return self._array(self._tracer.value_of(argument))
         if kind is list:
@@ -281,12 +304,28 @@ class Operands:
         return argument.item() if kind.__module__ == "numpy" and argument.ndim == 0 else argument
 
     def _array(self, value: Value) -> sp.Array:
-        array = value.read()
+        array, entry = value.read(), self._entry
+        if value.device is not CPU:
+            self._gpu = value.device
+        elif array.ndim:
+            self._has_host_data = True
         if self._tracks:
             self.needs |= value.needs
-            value.is_operand |= self._passes_gradient
+            value.is_operand |= entry is None or entry.kind is Kind.NEW
         elif value.needs:
             array = sp.stop_gradient(array)
-        if self._cast is not None and array.dtype.is_floating and array.dtype != sp.float64:
-            return array.astype(self._cast)
+        place = "cpu" if value.device is CPU else "cuda"
+        if entry is not None and self._may_cast and torch.is_autocast_enabled(place):
+            return _autocast(array, entry, place)
         return array
+
+
+def _autocast(array: sp.Array, entry: Entry, place: str) -> sp.Array:
+    on_gpu = AUTOCAST_ON_GPU.get(entry.name.strip("_"), Autocast.KEEP)
+    policy = entry.autocast if place == "cpu" else on_gpu
+    if policy is Autocast.UNKNOWN:
+        raise Unsupported(f"{entry.name} is not supported under autocast")
+    if policy is Autocast.KEEP or not array.dtype.is_floating or array.dtype == sp.float64:
+        return array
+    is_lower = policy is Autocast.LOWER
+    return array.astype(our_type(torch.get_autocast_dtype(place)) if is_lower else sp.float32)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import steppe as sp
 from steppe._frontend import Unsupported
@@ -38,11 +39,13 @@ class Value:
     """What a tensor holds at this point of a trace.
 
     `needs` has a bit for each input that a gradient of this tensor would reach. `source` is the
-    position of an input whose memory this is.
+    position of an input whose memory this is. `device` is where PyTorch would have the tensor,
+    though a plan runs wholly on one.
     """
 
     __slots__ = (
         "array",
+        "device",
         "is_known",
         "is_operand",
         "needs",
@@ -57,8 +60,11 @@ class Value:
     seen: int
     """The parent's version when this was last taken from it."""
 
-    def __init__(self, array: sp.Array, needs: int = 0, source: int | None = None) -> None:
+    def __init__(
+        self, array: sp.Array, device: Any, needs: int = 0, source: int | None = None
+    ) -> None:
         self.array = array
+        self.device = device
         self.needs = needs
         self.source = source
         self.version = 0
@@ -68,7 +74,7 @@ class Value:
         self.parent: Value | None = None
 
     def viewed(self, view: View) -> Value:
-        child = Value(self.array)
+        child = Value(self.array, self.device)
         child.parent, child.view = self, view
         child._take(self.read(), self)
         self.is_operand |= view.passes_gradient

@@ -7,10 +7,12 @@ import inspect
 import itertools
 import pickle
 import random
+import re
 import subprocess
 import sys
 import time
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -34,6 +36,12 @@ def test_importing_steppe_does_not_import_torch():
     subprocess.run(
         [sys.executable, "-c", "import steppe, sys; sys.exit('torch' in sys.modules)"], check=True
     )
+
+
+def test_the_front_end_uses_only_steppes_public_names():
+    sources = Path(_state.__file__).parent.rglob("*.py")
+    pattern = re.compile(r"\b(?:steppe|sp)(?:\.| import )(_[a-z]\w*)")
+    assert {name for path in sources for name in pattern.findall(path.read_text())} == {"_frontend"}
 
 
 def test_one_compile_serves_every_batch():

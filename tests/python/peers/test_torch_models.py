@@ -1,7 +1,8 @@
 """Whole models and training scripts through `steppe.torch.jit`."""
 
+import configparser
 import copy
-import importlib.metadata
+import importlib
 import tomllib
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from torch.nn import functional as F  # noqa: E402
 from torch.nn.utils.parametrizations import spectral_norm, weight_norm  # noqa: E402
 from torch_support import assert_same, check, rand  # noqa: E402
 
-from steppe.torch import jit  # noqa: E402
+from steppe.torch import _backend, jit  # noqa: E402
 
 
 class Residual(nn.Module):
@@ -189,11 +190,11 @@ class Classifier(nn.Module):
         return self(tokens, is_training=False)
 
 
-def train(prepare, half=None):
+def train(prepare, half=None, rank=0):
     """Fifty steps. Gives each step's logits and loss, the evaluations and the final weights."""
     torch.manual_seed(0)
     model = Classifier()
-    tokens = torch.randint(20, (37, 9))
+    tokens = torch.randint(20, (2, 37, 9))[rank]
     data = torch.utils.data.TensorDataset(tokens, tokens[:, -1] % 3)
     loader = torch.utils.data.DataLoader(data, batch_size=9, shuffle=True)
     wrapped = prepare(model)
@@ -234,18 +235,25 @@ def test_a_training_script_tracks_eager(half, tolerance, monkeypatch):
     assert (model.stats.calls, model.stats.compiles) == (60, 6)
 
 
-def test_distributed_data_parallel(tmp_path):
+def one_of_two_ranks(rank, store):
     def parallel(model):
         return nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
 
-    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=0, world_size=1)
-    try:
-        expected = train(parallel)[1]
-        inside = train(lambda model: parallel(jit(model, strict=True)))[1]
-        outside = train(lambda model: jit(parallel(model)))[1]
-    finally:
-        torch.distributed.destroy_process_group()
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+    alone = train(lambda model: model, rank=rank)[1]
+    expected = train(parallel, rank=rank)[1]
+    model, inside = train(lambda model: parallel(jit(model, strict=True)), rank=rank)
+    outside = train(lambda model: jit(parallel(model)), rank=rank)[1]
+    torch.distributed.destroy_process_group()
     torch.testing.assert_close([inside, outside], [expected] * 2, atol=1e-4, rtol=1e-4)
+    assert model.stats.compiles == 6
+    assert not torch.allclose(alone[1]["head.weight"], expected[1]["head.weight"], atol=1e-3)
+
+
+def test_distributed_data_parallel(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(one_of_two_ranks, (tmp_path / "store",), nprocs=2)
 
 
 @pytest.mark.parametrize("family", ["Bert", "GPT2"])
@@ -263,22 +271,33 @@ def test_transformers(family):
     assert compiled.stats.compiles == 1
 
 
-def test_the_backend_of_torch_compile():
+@pytest.fixture
+def installed(tmp_path, monkeypatch):
+    """A checkout has no metadata, so this writes the part of it that an installer would."""
     project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
-    target = project["entry-points"]["torch_dynamo_backends"]["steppe"]
-    backend = importlib.metadata.EntryPoint("steppe", target, "torch_dynamo_backends").load()
+    entries = configparser.ConfigParser()
+    entries.read_dict(project["entry-points"])
+    folder = tmp_path / "steppe-0.dist-info"
+    folder.mkdir()
+    (folder / "METADATA").write_text("Name: steppe\nVersion: 0\n")
+    with open(folder / "entry_points.txt", "w") as file:
+        entries.write(file)
+    monkeypatch.syspath_prepend(tmp_path)
+    # Dynamo looks only once in a process.
+    registry = importlib.import_module("torch._dynamo.backends.registry")
+    registry._discover_entrypoint_backends.cache_clear()
+    registry._lazy_import.cache_clear()
+
+
+def test_torch_compile_finds_the_backend_by_name(installed, monkeypatch):
     graphs = []
-
-    def recording(module, examples):
-        graphs.append(backend(module, examples))
-        return graphs[-1]
-
+    monkeypatch.setattr(_backend, "jit", lambda f: graphs.append(jit(f)) or graphs[-1])
     eager = nn.Sequential(nn.Linear(4, 6), nn.GELU())
 
     def f(x):
         return eager(x).view(x.shape[0], 2, 3).sum(1) / x.shape[0]
 
-    compiled = torch.compile(f, backend=recording, dynamic=True)
+    compiled = torch.compile(f, backend="steppe", dynamic=True)
     for batch in (3, 5, 8):
         assert_same(compiled, f, rand(batch, 4))
     assert [(g.stats.calls, g.stats.compiles, g.stats.fallbacks) for g in graphs] == [(3, 1, 0)]

@@ -21,7 +21,7 @@ def outcome(function, args, kwargs):
     results = tensors_of(function(*args, **kwargs))
     generator = torch.Generator().manual_seed(0)
     tracked = [y for y in results if y.requires_grad]
-    seeds = [torch.randn(y.shape, generator=generator).to(y.dtype) for y in tracked]
+    seeds = [torch.randn(y.shape, generator=generator).to(y) for y in tracked]
     grads = torch.autograd.grad(tracked, leaves, seeds, allow_unused=True) if tracked else ()
     buffers = list(function.buffers()) if is_module else []
     return results, [y.requires_grad for y in results], grads, given, buffers

@@ -109,6 +109,10 @@ def require(condition: Array) -> None:
     current().checks.append(condition.all())
 
 
+def is_autocast() -> bool:
+    return bool(torch.is_autocast_enabled(current().device.type))
+
+
 def unexpanded(x: Array) -> Array:
     """An array that broadcasts to `x`, so that a costly function of it is not repeated."""
     return current().expansions.get(id(x), (x, x))[1]
@@ -141,16 +145,13 @@ def listed(items: Sequence[Any], keyword: Sequence[Any] | None = None) -> list[A
     return list(items[0] if is_nested else items)
 
 
-def placement(
-    device: Any = None,
+def check_storage(
     layout: Any = None,
     requires_grad: bool = False,
     pin_memory: bool = False,
     memory_format: Any = None,
     non_blocking: bool = False,
 ) -> None:
-    """Checks the options that say where and how a new tensor is stored."""
-    if device is not None and torch.device(device).type != "cpu":
-        raise Unsupported(f"a tensor is put on {device}, and only the CPU is supported")
+    """Checks the options that say how a new tensor is stored."""
     if layout not in (None, torch.strided) or requires_grad or pin_memory:
         raise Unsupported("a new tensor is sparse, pinned or asks for a gradient")

@@ -11,24 +11,24 @@ import torch
 import steppe as sp
 from steppe import Array
 from steppe._frontend import Unsupported
-from steppe.torch._memory import our_type
+from steppe.torch._memory import CPU, THEIR_TYPES, our_type
 from steppe.torch._ops.common import (
     Number,
     as_type,
     cast,
+    check_storage,
     default_float,
     listed,
-    placement,
     require,
     result_type,
 )
 from steppe.torch._state import MAX_BYTES
 from steppe.torch._table import Kind, define, op
-from steppe.torch._tracer import Operands, Tracer
+from steppe.torch._tracer import Operands, Tracer, current
 
 
 def chosen_type(dtype: Any, otherwise: sp.DType, options: dict[str, Any]) -> sp.DType:
-    placement(**options)
+    check_storage(**options)
     return otherwise if dtype is None else our_type(dtype)
 
 
@@ -151,23 +151,27 @@ def _from_data(data: Any, dtype: sp.DType | None) -> Array:
     if isinstance(data, np.ndarray):
         if data.nbytes > MAX_BYTES:
             raise Unsupported("a NumPy array is too large to watch; make it a buffer")
-        return cast(sp.asarray(data), dtype)
+        return cast(current().constant(data), dtype)
     numbers = _numbers(data)
     dtype = dtype or (result_type(*numbers) if numbers else default_float())
     if any(isinstance(number, Array | sp.Size) for number in numbers):
         return sp.stop_gradient(_stacked(data, dtype))
-    return cast(sp.asarray(np.array(data)), dtype)
+    return cast(current().constant(np.array(data)), dtype)
 
 
 @op("torch.tensor", Kind.RAW)
 def tensor(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Any:
-    placement(device, **options)
+    check_storage(**options)
+    if device is None:
+        device = tracer.value_of(data).device if isinstance(data, torch.Tensor) else CPU
     if isinstance(data, np.generic):
         data = np.asarray(data)
     elif isinstance(data, list | tuple) and dtype is None and _holds_numpy(data):
         raise TypeError("a list of NumPy values needs a dtype")
     ours = None if dtype is None else our_type(dtype)
-    return tracer.wrap(_from_data(Operands(tracer).convert(data), ours), 0)
+    return tracer.wrap(
+        _from_data(Operands(tracer).convert(data), ours), 0, tracer.device_named(device)
+    )
 
 
 @op("Tensor.new_tensor", Kind.CONSTANT)
@@ -181,49 +185,70 @@ def as_tensor(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None) 
         raise Unsupported("as_tensor shares a NumPy array's memory; use torch.tensor")
     if not isinstance(data, torch.Tensor):
         return tensor(tracer, data, dtype, device)
-    with tracer:
-        return data.to(device=device, dtype=dtype)
+    return _converted(tracer, data, dtype=dtype, device=device)
 
 
-@op("Tensor.to", Kind.CONVERT)
-def to(x: Array, *targets: Any, dtype: Any = None, copy: bool = False, **options: Any) -> Array:
+def _converted(tracer: Tracer, tensor: Any, *, dtype: Any = None, device: Any = None) -> Any:
+    """The tensor itself, if it has that type and device already."""
+    value = tracer.value_of(tensor)
+    device = value.device if device is None else tracer.device_named(device)
+    if device == value.device and (dtype is None or our_type(dtype) == value.array.dtype):
+        return tensor
+    operands = Operands(tracer)
+    return tracer.wrap(cast(operands.convert(tensor), dtype), operands.needs, device)
+
+
+@op("Tensor.to Tensor.type_as", Kind.RAW)
+def to(
+    tracer: Tracer,
+    tensor: Any,
+    *targets: Any,
+    dtype: Any = None,
+    device: Any = None,
+    copy: bool = False,
+    **options: Any,
+) -> Any:
     flags = [target for target in targets if type(target) is bool]
     for target in targets[: len(targets) - len(flags)]:
-        if isinstance(target, Array):
-            dtype = target.dtype
+        if isinstance(target, torch.Tensor):
+            other = tracer.value_of(target)
+            dtype, device = THEIR_TYPES[other.array.dtype], other.device
         elif isinstance(target, torch.dtype | type):
             dtype = target
         else:
-            placement(target)
+            device = target
     if copy or flags[1:] == [True] or options.get("memory_format") not in _AS_IT_IS:
         raise TypeError("use clone for a copy, and contiguous for another memory format")
-    placement(**options)
-    return cast(x, dtype)
+    check_storage(**options)
+    return _converted(tracer, tensor, dtype=dtype, device=device)
 
 
 _AS_IT_IS = (None, torch.preserve_format)
 _CASTS = {
-    "float": sp.float32,
-    "double": sp.float64,
-    "half": sp.float16,
-    "bfloat16": sp.bfloat16,
-    "long": sp.int64,
-    "int": sp.int32,
-    "byte": sp.uint8,
-    "bool": sp.bool,
-    "cpu": None,
+    "float": torch.float32,
+    "double": torch.float64,
+    "half": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "long": torch.int64,
+    "int": torch.int32,
+    "byte": torch.uint8,
+    "bool": torch.bool,
 }
 for method, target_type in _CASTS.items():
-    define(f"Tensor.{method}", functools.partial(to, dtype=target_type), Kind.CONVERT)
-define("Tensor.type_as", lambda x, other: cast(x, other.dtype), Kind.CONVERT)
+    define(f"Tensor.{method}", functools.partial(to, dtype=target_type), Kind.RAW)
+define("Tensor.cpu", functools.partial(to, device="cpu"), Kind.RAW)
+define("Tensor.cuda", functools.partial(to, device="cuda"), Kind.RAW)
 define("positive __pos__ conj resolve_conj resolve_neg torch.real", lambda x: x, Kind.CONVERT)
 
 
-@op("Tensor.type", Kind.CONVERT)
-def type_(x: Array, dtype: Any, non_blocking: bool = False) -> Array:
-    if getattr(dtype, "is_cuda", False) or getattr(dtype, "is_sparse", False):
-        raise Unsupported("only dense tensors on the CPU are supported")
-    return cast(x, our_type(getattr(dtype, "dtype", dtype)))
+@op("Tensor.type", Kind.RAW)
+def type_(tracer: Tracer, tensor: Any, dtype: Any, non_blocking: bool = False) -> Any:
+    if isinstance(dtype, torch.dtype):
+        return _converted(tracer, tensor, dtype=dtype)
+    if dtype.is_sparse:
+        raise Unsupported("a tensor is made sparse")
+    # A class such as `torch.FloatTensor` names a device too.
+    return _converted(tracer, tensor, dtype=dtype.dtype, device="cuda" if dtype.is_cuda else "cpu")
 
 
 define("clone", lambda x, memory_format=None: x)

@@ -16,7 +16,7 @@ from steppe.torch._ops.common import (
 )
 from steppe.torch._ops.shapes import indexed
 from steppe.torch._table import Kind, define, op
-from steppe.torch._tracer import Operands, Tracer
+from steppe.torch._tracer import Operands, Tracer, current
 from steppe.torch._values import View
 
 _MASK = "the shape of indexing with a mask depends on its values; use torch.where"
@@ -37,7 +37,7 @@ def _items(index: Any) -> list[Any]:
     items = []
     for item in index if isinstance(index, tuple) else [index]:
         if isinstance(item, list | tuple | range):
-            item = sp.asarray(item) if item else sp.zeros(0, sp.int64)
+            item = current().constant(item) if item else sp.zeros(0, sp.int64)
         if isinstance(item, slice):
             if any(isinstance(bound, Array) for bound in (item.start, item.stop, item.step)):
                 raise Unsupported("the size of a slice depends on a tensor's value")
@@ -68,9 +68,10 @@ def _split(items: list[Any]) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
 def getitem(tracer: Tracer, tensor: Any, index: Any) -> Any:
     operands = Operands(tracer)
     basic, advanced = _split(_items(operands.convert(index)))
+    value = tracer.value_of(tensor)
     if advanced is None:
-        return tracer.views(tracer.value_of(tensor), indexed(basic))
-    return tracer.wrap(operands.convert(tensor)[basic][advanced], operands.needs)
+        return tracer.views(value, indexed(basic))
+    return tracer.wrap(operands.convert(tensor)[basic][advanced], operands.needs, value.device)
 
 
 def _fitted(values: Array, rank: int) -> Array:

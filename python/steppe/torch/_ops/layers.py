@@ -130,7 +130,7 @@ def batch_norm(
     same_type(x, mean, variance, scale, shift)
     if not training:
         result = F.batch_norm(x, mean, variance, scale, shift, eps=eps)
-        return tracer.wrap(cast(result, given[0].dtype), operands.needs)
+        return tracer.wrap(cast(result, given[0].dtype), operands.needs, operands.device)
     axes = (0, *range(2, x.ndim))
     if math.prod(x.shape[axis] for axis in axes) <= 1:
         raise ValueError("training needs more than one value for each channel")
@@ -139,7 +139,7 @@ def batch_norm(
         batch = sp.stop_gradient(x)
         tracer.write(running_mean, mean + momentum * (batch.mean(axes) - mean), 0)
         tracer.write(running_var, variance + momentum * (batch.var(axes, ddof=1) - variance), 0)
-    return tracer.wrap(cast(result, given[0].dtype), operands.needs)
+    return tracer.wrap(cast(result, given[0].dtype), operands.needs, operands.device)
 
 
 def _convolve(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from steppe import Array
-from steppe.torch._memory import THEIR_TYPES
+from steppe.torch._memory import CPU, THEIR_TYPES
 from steppe.torch._ops.common import axis_of, require, result_type
 from steppe.torch._sizes import shape_of, wrap
 from steppe.torch._table import Kind, define, op
@@ -20,11 +20,8 @@ _ANSWERS = {
     "Tensor.element_size Tensor.itemsize": lambda x: x.dtype.itemsize,
     "is_floating_point": lambda x: x.dtype.is_floating,
     "is_signed": lambda x: THEIR_TYPES[x.dtype].is_signed,
-    "Tensor.device": lambda x: torch.device("cpu"),
-    "Tensor.get_device": lambda x: -1,
     "Tensor.layout": lambda x: torch.strided,
-    "Tensor.is_cpu": lambda x: True,
-    "Tensor.is_cuda Tensor.is_mps Tensor.is_xpu Tensor.is_xla Tensor.is_meta Tensor.is_sparse "
+    "Tensor.is_mps Tensor.is_xpu Tensor.is_xla Tensor.is_meta Tensor.is_sparse "
     "Tensor.is_nested Tensor.is_quantized Tensor.is_mkldnn is_complex": lambda x: False,
     # Whatever a contiguous tensor allows works on any array.
     "Tensor.is_contiguous": lambda x: True,
@@ -35,6 +32,17 @@ _ANSWERS = {
 }
 for names, answer in _ANSWERS.items():
     define(names, answer, Kind.QUERY)  # type: ignore[arg-type]
+
+
+define("Tensor.device", lambda tracer, x: tracer.value_of(x).device, Kind.RAW)
+define("Tensor.is_cpu", lambda tracer, x: tracer.value_of(x).device is CPU, Kind.RAW)
+define("Tensor.is_cuda", lambda tracer, x: tracer.value_of(x).device is not CPU, Kind.RAW)
+
+
+@op("Tensor.get_device", Kind.RAW)
+def get_device(tracer: Tracer, tensor: Any) -> int:
+    device = tracer.value_of(tensor).device
+    return -1 if device is CPU else int(device.index)
 
 
 @op("Tensor.size", Kind.QUERY)

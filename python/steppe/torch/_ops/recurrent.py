@@ -11,9 +11,10 @@ from steppe import Array
 from steppe._frontend import Unsupported
 from steppe.nn import functional as F
 from steppe.torch._memory import THEIR_TYPES, our_type
-from steppe.torch._ops.common import cast, same_type, widened
+from steppe.torch._ops.common import cast, is_autocast, same_type, widened
 from steppe.torch._ops.sampling import dropout
 from steppe.torch._table import Autocast, define
+from steppe.torch._tracer import current
 
 # `h`, and then an LSTM's `c`.
 Hidden = list[Array]
@@ -73,10 +74,11 @@ def _sweep(
 def _types_under_autocast(
     name: str, x: Array, state: Hidden, weights: Sequence[Array]
 ) -> list[Any]:
-    """They depend on whether PyTorch would use oneDNN here, so it is asked with a tiny layer."""
+    """They depend on whether PyTorch would use oneDNN or cuDNN, so a tiny layer is tried."""
     gates = weights[0].shape[0] // state[-1].shape[-1]
-    ones = [torch.ones(1, 1, 1, dtype=THEIR_TYPES[part.dtype]) for part in (x, *state)]
-    tiny = [torch.ones(gates, 1, dtype=THEIR_TYPES[weights[0].dtype])] * 2
+    filled = functools.partial(torch.ones, device=current().device)
+    ones = [filled(1, 1, 1, dtype=THEIR_TYPES[part.dtype]) for part in (x, *state)]
+    tiny = [filled(gates, 1, dtype=THEIR_TYPES[weights[0].dtype])] * 2
     hx = ones[1:] if name == "lstm" else ones[1]
     results = getattr(torch, name)(ones[0], hx, tiny, False, 1, 0.0, False, False, False)
     return [our_type(result.dtype) for result in results]
@@ -99,7 +101,7 @@ def _layers(
     state = [hx] if isinstance(hx, Array) else list(hx)
     directions = 1 + bidirectional
     each = len(params) // (num_layers * directions)
-    if not torch.is_autocast_enabled("cpu"):
+    if not is_autocast():
         same_type(x, *state, *params)
         types = [x.dtype] * (1 + len(state))
     elif each % 2:

@@ -18,6 +18,7 @@ from steppe.torch._ops.common import (
     axes_of,
     axis_of,
     cast,
+    is_autocast,
     listed,
     promote_types,
 )
@@ -325,7 +326,7 @@ def constant_pad(x: Array, pad: Sequence[int], value: float | None = 0) -> Array
 def pad(x: Array, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Array:
     if mode == "constant":
         return constant_pad(x, pad, value)
-    if value or x.ndim - len(pad) // 2 not in (1, 2) or torch.is_autocast_enabled("cpu"):
+    if value or x.ndim - len(pad) // 2 not in (1, 2) or is_autocast():
         raise ValueError(f"mode {mode!r} is not supported for these dimensions, or under autocast")
     for axis, before, after in zip(range(x.ndim - 1, -1, -1), pad[::2], pad[1::2]):
         x = x.take(_padded_positions(x.shape[axis], before, after, mode), axis)
