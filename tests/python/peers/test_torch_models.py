@@ -194,7 +194,7 @@ def train(prepare, half=None, rank=0):
     """Fifty steps. Gives each step's logits and loss, the evaluations and the final weights."""
     torch.manual_seed(0)
     model = Classifier()
-    tokens = torch.randint(20, (2, 37, 9))[rank]
+    tokens = (torch.randint(20, (37, 9)) + rank) % 20
     data = torch.utils.data.TensorDataset(tokens, tokens[:, -1] % 3)
     loader = torch.utils.data.DataLoader(data, batch_size=9, shuffle=True)
     wrapped = prepare(model)
