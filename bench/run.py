@@ -19,11 +19,13 @@ import posteriordb.cases
 import products
 import race
 import ranks
+import torch_jit
 from report import Case, Line, Markdown, Text
 from worker import WorkerError
 
 SECTIONS = {
     "race": race.CASES,
+    "torch_jit": torch_jit.CASES,
     "large": large.CASES,
     "posteriordb": posteriordb.cases.CASES,
     "ranks": ranks.CASES,

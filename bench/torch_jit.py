@@ -1,79 +1,70 @@
-"""Times the PyTorch workloads under `steppe.torch.jit`, against eager PyTorch and native Steppe.
+"""The PyTorch and Pyro workloads on `steppe.torch`, against their peers and native Steppe."""
 
-Usage: torch_jit.py [tabular] [lstm] [lm] [qa] [hmm], in an interpreter that has Steppe, PyTorch,
-transformers and Pyro. Steppe goes first, since PyTorch's threads spin on after their work.
-"""
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from statistics import median
 
-import sys
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any
-from unittest import mock
+import steppe
+from race import typical
+from report import Case, Line, Target, duration, quantity
+from timing import median_ratio, take_turns
+from worker import Remote, in_fresh_process, interpreter, why_absent
+from workloads import Training, requests
 
-import torch
+FOLDER = str(Path(steppe.__file__).parents[1])
+OURS = "steppe.torch"
+Entries = dict[str, Callable[[], Training]]
 
-import steppe.torch
-import with_steppe
-import with_torch
-import workloads
-from workloads import Training
 
-WORKLOADS: dict[str, tuple[str, list[object]]] = {
-    "tabular": ("train", [False]),
-    "lstm": ("train_lstm", []),
-    "lm": ("train_language", ["float32"]),
-    "qa": ("answer", [""]),
+def _in_torch(function: str, *args: object) -> Callable[[], Training]:
+    return partial(in_fresh_process, Remote("torch", function), *args, library="torch")
+
+
+def _entries(function: str, *args: object) -> Entries:
+    return {
+        OURS: _in_torch("on_steppe", FOLDER, function, *args),
+        "PyTorch": _in_torch(function, *args),
+        "torch.compile": _in_torch("on_inductor", function, *args),
+        "Steppe": partial(in_fresh_process, Remote("steppe", function), *args),
+    }
+
+
+def compare(
+    name: str,
+    entries: Entries,
+    speed_up: float = 1,
+    over_native: float | None = 1.25,
+    warm_up_seconds: float = 0.3,
+    first_calls: int = 1,
+) -> Iterator[Line]:
+    """`first_calls` is the number of calls of which a run's first is the mean."""
+    if not interpreter("torch"):
+        yield Line(name, detail=why_absent("torch"))
+        return
+    runs = dict(zip(entries, take_turns(list(entries.values()))))
+    steps = {entry: [run.step_seconds for run in results] for entry, results in runs.items()}
+    for entry, results in runs.items():
+        step, first, peak = typical(results)
+        detail = f"first call {duration(first)}, peak {quantity(peak, 'MB')}"
+        yield Line(f"{name}: step in {entry}", step * 1e3, "ms", detail=detail)
+    ours = steps.pop(OURS)
+    if native := steps.pop("Steppe", None):
+        target = None if over_native is None else Target("<=", over_native)
+        yield Line(f"{name}: time over native Steppe's", median_ratio(ours, native), "x", target)
+    for peer, theirs in steps.items():
+        ratio = median_ratio(theirs, ours)
+        yield Line(f"{name}: speed-up over {peer}", ratio, "x", Target(">=", speed_up))
+    extra = first_calls * median(run.first_seconds - run.step_seconds for run in runs[OURS])
+    yield Line(f"{name}: first call less a step", extra, "s", Target("<", warm_up_seconds))
+
+
+_HMM = {OURS: _in_torch("train_hmm_on_steppe", FOLDER), "Pyro": _in_torch("train_hmm")}
+
+CASES: dict[str, Case] = {
+    "tabular": partial(compare, "tabular", _entries("train", False), over_native=None),
+    "lstm": partial(compare, "lstm", _entries("train_lstm")),
+    "lm": partial(compare, "lm", _entries("train_language", "float32")),
+    "qa": partial(compare, "qa", _entries("answer", ""), first_calls=len(requests())),
+    "hmm": partial(compare, "hmm", _HMM, speed_up=20, warm_up_seconds=2),
 }
-
-
-def compiled(workload: Callable[[], Training]) -> Training:
-    time_adam, bert = with_torch.time_adam, with_torch.bert
-    with mock.patch.multiple(
-        with_torch,
-        time_adam=lambda model, loss: time_adam(model, steppe.torch.jit(loss, strict=True)),
-        bert=lambda: steppe.torch.jit(bert(), strict=True, frozen=True),
-    ):
-        return workload()
-
-
-def hmm(losses: str) -> Training:
-    """32 sequences of 128 steps, with 16 states and 51 tones."""
-    pyro, dist = import_module("pyro"), import_module("pyro.distributions")
-    pyro.enable_validation(False)
-    pyro.clear_param_store()
-
-    def model(y: Any) -> None:
-        move = pyro.sample("move", dist.Dirichlet(0.9 * torch.eye(16) + 0.1).to_event(1))
-        emit = pyro.sample("emit", dist.Beta(0.1, 0.9).expand([16, 51]).to_event(2))
-        with pyro.plate("sequences", 32):
-            state = 0
-            for t in pyro.markov(range(128)):
-                moves = dist.Categorical(move[state])
-                state = pyro.sample(f"x{t}", moves, infer={"enumerate": "parallel"})
-                pyro.sample(f"y{t}", dist.Bernoulli(emit[state]).to_event(1), obs=y[:, t])
-
-    guide = pyro.infer.autoguide.AutoDelta(pyro.poutine.block(model, expose=["move", "emit"]))
-    elbo = import_module(losses).TraceEnum_ELBO(max_plate_nesting=1)
-    svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.05}), elbo)
-    y = (torch.rand(32, 128, 51) < 0.08).float()
-    return workloads.time_training(lambda: svi.step(y))
-
-
-def show(name: str, entry: str, run: Training) -> None:
-    step, first = run.step_seconds * 1e3, run.first_seconds * 1e3
-    print(f"{name}: {entry}: step {step:.1f} ms, first call {first:.0f} ms", flush=True)
-
-
-def race(name: str) -> None:
-    if name == "hmm":
-        show(name, "steppe.torch", hmm("steppe.torch.pyro"))
-        return show(name, "Pyro", hmm("pyro.infer"))
-    function, args = WORKLOADS[name]
-    show(name, "Steppe", getattr(with_steppe, function)(*args))
-    show(name, "steppe.torch", compiled(lambda: getattr(with_torch, function)(*args)))
-    show(name, "PyTorch", getattr(with_torch, function)(*args))
-
-
-if __name__ == "__main__":
-    for workload_name in sys.argv[1:] or [*WORKLOADS, "hmm"]:
-        race(workload_name)

@@ -1,10 +1,11 @@
 """The workloads in PyTorch, with the settings that make it fastest."""
 
 import ctypes
+import sys
 from collections.abc import Callable
 from functools import lru_cache, partial
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import torch  # type: ignore[import-not-found, unused-ignore]
 from torch import Tensor, nn
@@ -15,14 +16,23 @@ from workloads import (
     EMBEDDING,
     FEATURES,
     HIDDEN,
+    HIDDEN_STATES,
+    HMM_LEARNING_RATE,
     LEARNING_RATE,
     LM_VOCABULARY,
     LM_WIDTH,
     STATE,
+    TONES,
     VOCABULARY,
     Layer,
     Training,
 )
+
+Compiler = Callable[[Any], Any]
+
+
+def eagerly(function: Any) -> Any:
+    return function
 
 
 def time_adam(model: nn.Module, forward: Callable[[], Tensor]) -> Training:
@@ -39,7 +49,7 @@ def time_adam(model: nn.Module, forward: Callable[[], Tensor]) -> Training:
     return workloads.time_training(step)
 
 
-def train(dense: bool, compiled: bool = False) -> Training:
+def train(dense: bool, compiler: Compiler = eagerly) -> Training:
     torch.manual_seed(0)
     net = nn.Sequential(
         nn.Linear(FEATURES, HIDDEN),
@@ -57,16 +67,16 @@ def train(dense: bool, compiled: bool = False) -> Training:
         )
         return -(won * (odds / total).log()).sum()
 
-    forward = torch.compile(choice_loss) if compiled else choice_loss
+    forward = compiler(choice_loss)
     batch = [torch.from_numpy(array) for array in workloads.choices(dense)]
     return time_adam(net, lambda: forward(*batch))
 
 
 def train_compiled(dense: bool) -> Training:
-    return train(dense, compiled=True)
+    return train(dense, torch.compile)
 
 
-def train_lstm() -> Training:
+def train_lstm(compiler: Compiler = eagerly) -> Training:
     torch.manual_seed(0)
     embed, head = nn.Embedding(VOCABULARY, EMBEDDING), nn.Linear(STATE, 1)
     lstm, drop = nn.LSTM(EMBEDDING, STATE, batch_first=True), nn.Dropout(DROPOUT)
@@ -76,10 +86,10 @@ def train_lstm() -> Training:
         _, (h, _) = lstm(drop(embed(tokens)))
         return nn.functional.binary_cross_entropy_with_logits(head(drop(h[-1]))[:, 0], labels)
 
-    return time_adam(nn.ModuleList([embed, lstm, head]), loss)
+    return time_adam(nn.ModuleList([embed, lstm, head]), compiler(loss))
 
 
-def train_language(dtype: str, compiled: bool = False) -> Training:
+def train_language(dtype: str, compiler: Compiler = eagerly) -> Training:
     torch.manual_seed(0)
     embed, head = nn.Embedding(LM_VOCABULARY, LM_WIDTH), nn.Linear(LM_WIDTH, LM_VOCABULARY)
     blocks = workloads.language_blocks(nn)
@@ -92,11 +102,11 @@ def train_language(dtype: str, compiled: bool = False) -> Training:
         return nn.functional.cross_entropy(head(x).float().flatten(0, 1), target.flatten())
 
     model = nn.ModuleList([embed, blocks, head]).to(getattr(torch, dtype))
-    return time_adam(model, torch.compile(loss) if compiled else loss)
+    return time_adam(model, compiler(loss))
 
 
 def train_language_compiled(dtype: str) -> Training:
-    return train_language(dtype, compiled=True)
+    return train_language(dtype, torch.compile)
 
 
 def bert() -> Any:
@@ -104,10 +114,50 @@ def bert() -> Any:
     return transformers.BertForQuestionAnswering(transformers.BertConfig(return_dict=False)).eval()
 
 
-def answer(_exported: str) -> Training:
-    model = bert()
+def answer(_exported: str, compiler: Compiler = eagerly) -> Training:
+    model = compiler(bert())
     with torch.inference_mode():
         return workloads.time_requests(lambda tokens: model(torch.from_numpy(tokens))[0][0, 0])
+
+
+def train_hmm(losses: str = "pyro.infer", **options: object) -> Training:
+    """With the `TraceEnum_ELBO` of this module."""
+    pyro, dist = import_module("pyro"), import_module("pyro.distributions")
+    pyro.enable_validation(False)
+    pyro.set_rng_seed(0)
+
+    def model(y: Tensor) -> None:
+        sticky = 0.9 * torch.eye(HIDDEN_STATES) + 0.1
+        move = pyro.sample("move", dist.Dirichlet(sticky).to_event(1))
+        emit = pyro.sample("emit", dist.Beta(0.1, 0.9).expand([HIDDEN_STATES, TONES]).to_event(2))
+        with pyro.plate("sequences", len(y)):
+            state = 0
+            for t in pyro.markov(range(y.shape[1])):
+                moves = dist.Categorical(move[state])
+                state = pyro.sample(f"x{t}", moves, infer={"enumerate": "parallel"})
+                pyro.sample(f"y{t}", dist.Bernoulli(emit[state]).to_event(1), obs=y[:, t])
+
+    guide = pyro.infer.autoguide.AutoDelta(pyro.poutine.block(model, expose=["move", "emit"]))
+    elbo = import_module(losses).TraceEnum_ELBO(max_plate_nesting=1, **options)
+    svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": HMM_LEARNING_RATE}), elbo)
+    return workloads.time_training(partial(svi.step, torch.from_numpy(workloads.notes())))
+
+
+def train_hmm_on_steppe(folder: str) -> Training:
+    sys.path.insert(0, folder)
+    return train_hmm("steppe.torch.pyro", strict=True)
+
+
+def on_steppe(folder: str, workload: str, *args: object) -> Training:
+    """A function of this file, with its one line changed. Steppe is imported from the folder."""
+    sys.path.insert(0, folder)
+    jit = partial(import_module("steppe.torch").jit, strict=True, frozen=workload == "answer")
+    return cast(Training, globals()[workload](*args, jit))
+
+
+def on_inductor(workload: str, *args: object) -> Training:
+    compiler = partial(torch.compile, dynamic=True if workload == "answer" else None)
+    return cast(Training, globals()[workload](*args, compiler))
 
 
 def export_bert(file: str) -> None:

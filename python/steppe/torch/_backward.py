@@ -51,10 +51,13 @@ class Backward:
     def __init__(self) -> None:
         self._pull = sp.jit(_pull)
         self._pull_exactly = sp.jit(_pull_exactly)
+        self.is_overdue = False
+        """Whether the last loss has had no backward pass, so that early gradients may be wasted."""
 
     def __call__(
         self, pullback: sp.Pullback, cotangents: Cotangents, wanted: str
     ) -> list[sp.Array]:
+        self.is_overdue = False
         grads, is_suspect = self._pull(pullback, cotangents, wanted)
         return self._pull_exactly(pullback, cotangents, wanted) if is_suspect else list(grads)
 
@@ -75,8 +78,7 @@ class _Saved:
 
     backward: Backward
     pullback: sp.Pullback
-    needs: list[int]
-    primals: list[int]
+    outcome: Outcome
     connected: list[int]
     tensors: list[Any]
     versions: list[int]
@@ -96,19 +98,29 @@ class _Saved:
                     "parts before and after it separately"
                 )
 
-    def gradients(self, seeds: Sequence[Any]) -> list[Any]:
+    def _is_spoilt(self) -> bool:
         now = map(_private.version_of, self.tensors)
         changed = [tensor for tensor, a, b in zip(self.tensors, self.versions, now) if a != b]
-        if changed and any(_memory.touching(sp.tree.leaves(self.pullback), changed)):
+        if self.outcome.has_early_gradients:
+            # They are still those of the forward pass, but PyTorch would not let that pass.
+            return any(tensor.requires_grad and tensor.is_leaf for tensor in changed)
+        return bool(changed) and any(_memory.touching(sp.tree.leaves(self.pullback), changed))
+
+    def gradients(self, seeds: Sequence[Any]) -> list[Any]:
+        if self._is_spoilt():
             raise RuntimeError(
                 "[steppe.torch] one of the variables needed for gradient computation has been "
                 "modified by an inplace operation; call backward before changing a parameter or "
                 "an argument, or pass a clone"
             )
-        used = (bits for bits, seed in zip(self.needs, seeds) if seed is not None)
+        used = (
+            bits for bits, seed in zip(filter(None, self.outcome.needs), seeds) if seed is not None
+        )
         reached = functools.reduce(operator.or_, used, 0)
-        wanted = "".join(["01"[reached >> position & 1] for position in self.primals])
-        owners = [self.tensors[position] for position in self.primals if reached >> position & 1]
+        wanted = "".join(["01"[reached >> position & 1] for position in self.outcome.primals])
+        owners = [
+            self.tensors[position] for position in self.outcome.primals if reached >> position & 1
+        ]
         cotangents = [seed if seed is None else _memory.share(seed) for seed in seeds]
         if self.gpu is not None:
             _memory.follow_stream(self.gpu)
@@ -150,13 +162,11 @@ def attach(
     backward: Backward, pullback: sp.Pullback, outputs: list[Any], outcome: Outcome, call: Call
 ) -> list[Any]:
     """The outputs, as results of those of the call's tensors that their `needs` name."""
-    needs = [bits for bits in outcome.needs if bits]
-    reached = functools.reduce(operator.or_, needs)
+    backward.is_overdue = outcome.suits_early_gradients
+    reached = functools.reduce(operator.or_, outcome.needs)
     connected = [position for position in outcome.primals if reached >> position & 1]
     versions = list(map(_private.version_of, call.tensors))
-    saved = _Saved(
-        backward, pullback, needs, outcome.primals, connected, call.tensors, versions, call.gpu
-    )
+    saved = _Saved(backward, pullback, outcome, connected, call.tensors, versions, call.gpu)
     tracked = [output for output, bits in zip(outputs, outcome.needs) if bits]
     results = SteppeFunction.apply(saved, tracked, *(call.tensors[i] for i in connected))
     saved.feeding = {position: weakref.ref(results[position]) for position in outcome.feeding}

@@ -47,3 +47,6 @@ class Outcome:
         self.primals: list[int] = []
         self.classes: list[type] = []
         self.is_random = False
+        self.suits_early_gradients = False
+        self.has_early_gradients = False
+        """Whether the forward plan gives the gradients too, and the backward only scales them."""

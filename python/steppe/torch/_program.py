@@ -78,6 +78,9 @@ class _Trace:
         tracked = (value for value in values if value.needs)
         self.outcome.feeding = [i for i, value in enumerate(tracked) if value.is_operand]
         self.outcome.is_random = tracer.is_random
+        # In float16, the gradients would underflow without the scale that comes with `backward`.
+        is_loss = [value.array.ndim for value in values if value.needs] == [0]
+        self.outcome.suits_early_gradients = is_loss and tracer.has_loop and not tracer.has_float16
         if any(self.outcome.needs) and not self.outcome.primals:
             raise Unsupported("the function turns gradients on, under no_grad")
         passed = functools.reduce(operator.and_, tracer.checks) if tracer.checks else None
@@ -184,7 +187,23 @@ class _Trace:
         return self._outputs.setdefault(id(value), (len(self._outputs), value))[0]
 
 
-def _forward(arrays: list[sp.Array]) -> tuple[Any, ...]:
+def _pulled_early(pullback: sp.Pullback, loss: sp.Array, primals: list[sp.Array]) -> sp.Pullback:
+    """The same pullback, holding the gradients of a loss in place of what they are made from.
+
+    In one plan, a few rows go through a loop and its derivative together. In two, every row's
+    state at every step is stored in between.
+    """
+    grads = pullback([sp.ones_like(loss)])[0]
+
+    def linear(items: list[sp.Array]) -> list[sp.Array]:
+        terms = [(item * grad).sum().astype(loss.dtype) for item, grad in zip(items, grads)]
+        return [functools.reduce(operator.add, terms)]
+
+    early: sp.Pullback = sp.vjp(linear, primals)[1]
+    return early
+
+
+def _forward(arrays: list[sp.Array], expects_backward: bool) -> tuple[Any, ...]:
     call = _pending.call
     assert call is not None
     call.was_traced = True
@@ -195,6 +214,9 @@ def _forward(arrays: list[sp.Array]) -> tuple[Any, ...]:
     if not primals:
         return trace.outcome, None, *trace.run([])
     outputs, pullback, rest = sp.vjp(trace.run, primals, has_aux=True)
+    if expects_backward and trace.outcome.suits_early_gradients:
+        pullback = _pulled_early(pullback, outputs[0], primals)
+        trace.outcome.has_early_gradients = True
     return trace.outcome, pullback if outputs else None, outputs, rest
 
 
@@ -204,6 +226,16 @@ def modes_now() -> tuple[Any, ...]:
     ]
     inference = torch.is_inference_mode_enabled()
     return torch.is_grad_enabled(), inference, *autocast, torch.get_default_dtype()
+
+
+def _seeded(forward: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    with _drawing:
+        stream = sp.random.get_state()
+        sp.random.seed(int(torch.randint(1 << 62, ())))
+        try:
+            return forward()
+        finally:
+            sp.random.set_state(stream)
 
 
 class Program:
@@ -266,12 +298,13 @@ class Program:
         # The seed comes from PyTorch's generator, which a function without draws must not advance.
         unused = None if self.has_run else torch.get_rng_state()
         is_seeded = self._is_random or not self.has_run
+        forward = functools.partial(self._forward, arrays, not self._backward.is_overdue)
         _pending.call = call
         try:
-            result = self._seeded(arrays) if is_seeded else self._forward(arrays)
+            result = _seeded(forward) if is_seeded else forward()
             if result[0].is_random:
                 self._is_random, unused = True, None
-                result = result if is_seeded else self._seeded(arrays)
+                result = result if is_seeded else _seeded(forward)
         finally:
             _pending.call = None
             if unused is not None:
@@ -282,12 +315,3 @@ class Program:
             stats.compiles += 1
             stats.compile_ms += self._compile_ms - before
         return result
-
-    def _seeded(self, arrays: list[sp.Array]) -> tuple[Any, ...]:
-        with _drawing:
-            stream = sp.random.get_state()
-            sp.random.seed(int(torch.randint(1 << 62, ())))
-            try:
-                return self._forward(arrays)
-            finally:
-                sp.random.set_state(stream)

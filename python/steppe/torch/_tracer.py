@@ -133,7 +133,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         self._began_in_custom_function = _private.is_in_custom_function()
         self.failure: Exception | None = None
         """The first refusal, kept since the traced code may catch it."""
-        self.is_random = False
+        self.is_random = self.has_loop = self.has_float16 = False
         self.expansions: dict[int, tuple[sp.Array, sp.Array]] = {}
         """By the id of an expanded array, that array and the one that it repeats."""
         self.checks: list[sp.Array] = []
@@ -215,6 +215,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
 
     def wrap(self, result: Any, needs: int, device: Any) -> Any:
         if isinstance(result, sp.Array):
+            self.has_float16 |= result.dtype == sp.float16
             return Traced.of(Value(result, device, needs if result.dtype.is_floating else 0))
         return (
             result

@@ -495,7 +495,7 @@ def test_errors_are_pytorchs(strict):
         net(rand(2, 5))
     with pytest.raises(IndexError, match="index out of range"):
         jit(nn.Embedding(3, 2), strict=strict)(torch.tensor([3]))
-    normal = jit(lambda s: torch.distributions.Normal(0.0, s).log_prob(s), strict=strict)
+    normal = jit(lambda s: torch.distributions.Normal(0.0, s, True).log_prob(s), strict=strict)
     normal(torch.ones(2))
     with pytest.raises(ValueError, match="Expected parameter scale"):
         normal(-torch.ones(2))

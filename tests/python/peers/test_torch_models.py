@@ -62,6 +62,39 @@ def test_layers(name):
     assert compiled.stats.compiles == 1
 
 
+class RecurrentLoss(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.spare = nn.GRU(4, 5), nn.Linear(1, 1)
+
+    def forward(self, x):
+        states = self.rnn(x)[0]
+        return states[-1].square().mean(), states.argmax()
+
+
+def test_a_recurrent_loss_has_its_gradients_early_only_while_they_are_used():
+    eager = RecurrentLoss()
+    compiled = jit(copy.deepcopy(eager), strict=True)
+    for shape in SEQUENCES:
+        assert_same(compiled, eager, rand(*shape))
+    assert compiled.stats.compiles == 1
+
+    def accumulate(net):
+        torch.manual_seed(0)
+        losses = [net(torch.randn(shape))[0] for shape in SEQUENCES]
+        (3 * losses[0]).backward(retain_graph=True)
+        sum(losses).backward()
+        grads = copy.deepcopy([p.grad for p in net.parameters()])
+        stale = net(torch.randn(2, 2, 4))[0]
+        nn.init.zeros_(net.rnn.weight_hh_l0)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            stale.backward()
+        return grads
+
+    torch.testing.assert_close(accumulate(compiled), accumulate(eager))
+    assert compiled.stats.compiles == 3
+
+
 def test_attention_with_masks():
     x, padding = rand(5, 2, 8), torch.arange(5) >= torch.tensor([[3], [5]])
     causal = torch.ones(5, 5).triu(1).bool()

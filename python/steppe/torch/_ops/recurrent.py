@@ -68,6 +68,7 @@ def _sweep(
         state = _advance(cell, item, state, weights, biased)
         return state, state[0]
 
+    current().has_loop = True
     return sp.scan(body, start, x, reverse=reverse)
 
 
