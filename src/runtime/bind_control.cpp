@@ -11,6 +11,10 @@ namespace {
 constexpr int64_t kLeastRows = 4;
 // On this many, weights may come from the shared cache at little cost.
 constexpr int64_t kAmpleRows = 48;
+// Each has sums of its own, which take memory.
+constexpr int64_t kMaxTilesPerThread = 16;
+// What a step of a body should touch, to hide the cost of starting it.
+constexpr double kLeastStepBytes = 1 << 14;
 // Some microseconds of work: less is not worth waking a thread for.
 constexpr double kLeastTiledBytes = 1 << 18;
 
@@ -26,16 +30,17 @@ void choose_tiles(const Plan& body, int threads, BoundControl& bound) {
   // Every tile reads all the weights, where untiled products would share them out.
   if (footprint.resident > cache && extent < 2 * kAmpleRows * threads) return;
 
-  const int64_t most =
-      std::clamp<int64_t>(extent / threads / kAmpleRows, 1, kMaxLoopTilesPerThread);
+  const int64_t most = std::clamp<int64_t>(extent / threads / kAmpleRows, 1, kMaxTilesPerThread);
   const double fitting = footprint.streamed / threads / cache;
   const int64_t each = std::min(most, static_cast<int64_t>(fitting) + 1);
   bound.extent = extent;
   bound.rows = ceil_div(extent, each * threads);
-  bound.tiles = ceil_div(extent, bound.rows);
+  bound.tasks = ceil_div(extent, bound.rows);
   bound.workers = threads;
   const bool in_cache = footprint.resident <= static_cast<double>(max_resident_bytes());
-  bound.least_rows = in_cache ? kAmpleRows / 2 : kAmpleRows;
+  const double share = kLeastStepBytes * static_cast<double>(whole.end) / footprint.streamed;
+  bound.least_rows = std::max(in_cache ? kAmpleRows / 2 : kAmpleRows,
+                              static_cast<int64_t>(share * static_cast<double>(extent)));
 }
 
 /// Lets a gated loop skip rows, if they are what it is cut along. One that is not worth tiling
@@ -83,7 +88,7 @@ void plan_slots(const Plan& body, const Control& control, BoundControl& bound) {
     // Every tile computes a y that is not cut, and all but the first throw theirs away.
     const bool shared_y = bound.rows > 0 && body.loop_tile->output_roles[i] == TileRole::Whole;
     if (!control.is_stacked(i) || shared_y) result.slot = take(bound.worker_bytes);
-    if (i >= control.first_sum()) result.total = take(bound.tile_bytes);
+    if (i >= control.first_sum()) result.total = take(bound.task_bytes);
     if (i >= control.carries) continue;
     const bool in_place = body.storages[body.storage_of[output]].donor == i;
     result.spare = in_place ? result.slot : take(bound.worker_bytes);

@@ -61,7 +61,7 @@ Binding::Binding(const Plan& plan, std::span<const int64_t> sizes,
     if (!tiling) continue;
     for (BoundControl* loop : controls_among(plan, region.begin, region.end)) {
       loop->rows = tiling->rows;
-      loop->tiles = tiling->tiles;
+      loop->tasks = tiling->tasks;
     }
   }
   place_temporaries(plan);

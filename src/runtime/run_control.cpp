@@ -42,7 +42,7 @@ struct Loop {
 
   Frame frame_for(int worker) const {
     Frame frame{body, *bound.bodies[0],
-                memory + bound.packed_bytes + (bound.tiles - 1) * bound.tile_bytes +
+                memory + bound.packed_bytes + (bound.tasks - 1) * bound.task_bytes +
                     worker * bound.worker_bytes};
     for (const View& input : inputs) frame.inputs.push_back(input.bytes());
     frame.results.resize(body.results.size());
@@ -60,9 +60,9 @@ struct Loop {
     }
   }
 
-  View total(uint32_t sum, int64_t tile) const {
-    if (tile == 0) return outputs[sum];
-    return at_address(outputs[sum], memory + bound.packed_bytes + (tile - 1) * bound.tile_bytes +
+  View total(uint32_t sum, int64_t task) const {
+    if (task == 0) return outputs[sum];
+    return at_address(outputs[sum], memory + bound.packed_bytes + (task - 1) * bound.task_bytes +
                                         bound.results[sum].total);
   }
 
@@ -71,9 +71,9 @@ struct Loop {
     body.backend->run(Op::Add, {}, both, total);
   }
 
-  void add_up_tiles() const {
+  void add_up_tasks() const {
     for (uint32_t i = control.first_sum(); i < control.results; ++i) {
-      for (int64_t tile = 1; tile < bound.tiles; ++tile) add(total(i, tile), outputs[i]);
+      for (int64_t task = 1; task < bound.tasks; ++task) add(total(i, task), outputs[i]);
     }
   }
 
@@ -85,14 +85,14 @@ struct Loop {
 /// Takes one tile, or everything if the loop is not tiled, through every step.
 class Pass {
  public:
-  Pass(const Loop& loop, int64_t tile, int worker)
+  Pass(const Loop& loop, const LoopTurn& turn)
       : loop_(loop),
         control_(loop.control),
         bound_(loop.bound),
-        index_(tile),
-        frame_(loop.frame_for(worker)),
+        turn_(turn),
+        frame_(loop.frame_for(turn.worker)),
         tile_(frame_, bound_.extent, nullptr) {
-    tile_.move_to(tile * bound_.rows, bound_.rows);
+    tile_.move_to(turn.tile * bound_.rows, bound_.rows);
   }
 
   void run() {
@@ -106,11 +106,11 @@ class Pass {
       for (uint32_t i = control_.first_sum(); i < control_.results; ++i) {
         if (ran && is_mine(i) && !loop_.has_role(i, TileRole::Accumulated))
           loop_.add(at_address(loop_.outputs[i], result_pointer(frame_, i)),
-                    loop_.total(i, index_));
+                    loop_.total(i, turn_.task));
       }
       if (done % kIterationsPerPoll == 0) poll_interrupt();
     }
-    tile_.move_to(index_ * bound_.rows, bound_.rows);
+    tile_.move_to(turn_.tile * bound_.rows, bound_.rows);
     for (uint32_t i = 0; i < control_.carries; ++i) {
       const View result = my_rows(i, loop_.outputs[i]);
       if (is_mine(i)) copy(at_address(result, frame_.inputs[i]), result);
@@ -120,7 +120,7 @@ class Pass {
  private:
   /// What every tile computes alike is the first one's to keep.
   bool is_mine(uint32_t output) const {
-    return index_ == 0 || !loop_.has_role(output, TileRole::Whole);
+    return turn_.tile == 0 || !loop_.has_role(output, TileRole::Whole);
   }
   View my_rows(uint32_t output, const View& whole) {
     return loop_.has_role(output, TileRole::Sliced) ? tile_.rows_of(whole) : whole;
@@ -133,8 +133,8 @@ class Pass {
     for (uint32_t i = 0; i < control_.results; ++i) {
       const BoundControl::Result& result = bound_.results[i];
       if (result.slot >= 0) result_pointer(frame_, i) = frame_.arena + result.slot;
-      if (result.total >= 0 && result.bytes > 0)
-        loop_.body.backend->zero(loop_.total(i, index_).bytes(), result.bytes);
+      if (turn_.starts_task && result.total >= 0 && result.bytes > 0)
+        loop_.body.backend->zero(loop_.total(i, turn_.task).bytes(), result.bytes);
       if (i >= control_.carries) continue;
       frame_.inputs[i] = frame_.arena + result.spare;
       const View first = my_rows(i, loop_.inputs[i]);
@@ -160,7 +160,7 @@ class Pass {
   /// Ends the tile at its last live row, and does for the rest what the body would have. False if
   /// no row is left.
   bool narrow_to_live_rows() {
-    const int64_t start = index_ * bound_.rows;
+    const int64_t start = turn_.tile * bound_.rows;
     const int64_t rows = std::min(bound_.rows, bound_.extent - start);
     const int64_t stride = loop_.inputs[control_.carries].strides[1];
     const std::byte* flags = frame_.inputs[control_.carries] + start * stride;
@@ -187,7 +187,8 @@ class Pass {
       if (loop_.body.outputs(step).back().role == TileRole::Accumulated) {
         const auto& outputs = loop_.body.graph.outputs;
         const auto sum = std::ranges::find(outputs, step.root) - outputs.begin();
-        frame_.accumulate(step, domain, operands, loop_.total(static_cast<uint32_t>(sum), index_));
+        frame_.accumulate(step, domain, operands,
+                          loop_.total(static_cast<uint32_t>(sum), turn_.task));
       } else {
         frame_.compute(step, domain, operands);
       }
@@ -199,7 +200,7 @@ class Pass {
   const Loop& loop_;
   const Control& control_;
   const BoundControl& bound_;
-  int64_t index_;
+  LoopTurn turn_;
   Frame frame_;
   Tile tile_;
 };
@@ -223,10 +224,11 @@ void run_loop(const Loop& loop) {
                       loop.bound.length, loop.inputs, loop.outputs};
   if (loop.body.prepared_loop && loop.body.prepared_loop->run(call)) return;
   loop.pack();
-  if (loop.bound.tiles == 1) return Pass(loop, 0, 0).run();
-  parallel_for(loop.bound.tiles, loop.bound.workers,
-               [&](int64_t tile, int worker) { Pass(loop, tile, worker).run(); });
-  loop.add_up_tiles();
+  if (loop.bound.tasks == 1) return Pass(loop, {}).run();
+  parallel_for(loop.bound.tasks, loop.bound.workers, [&](int64_t tile, int worker) {
+    Pass(loop, {tile, tile, true, worker}).run();
+  });
+  loop.add_up_tasks();
 }
 
 }  // namespace
@@ -235,13 +237,13 @@ void begin_loop(const Frame& frame, const Step& step) {
   loop_of(frame, step, views_of(frame, frame.plan.all_operands(step))).pack();
 }
 
-void run_loop_tile(const Frame& frame, const Step& step, Views operands, int64_t tile, int worker) {
+void run_loop_tile(const Frame& frame, const Step& step, Views operands, const LoopTurn& turn) {
   const Loop loop = loop_of(frame, step, operands);
-  Pass(loop, tile, worker).run();
+  Pass(loop, turn).run();
 }
 
 void end_loop(const Frame& frame, const Step& step) {
-  loop_of(frame, step, views_of(frame, frame.plan.all_operands(step))).add_up_tiles();
+  loop_of(frame, step, views_of(frame, frame.plan.all_operands(step))).add_up_tasks();
 }
 
 void run_control(const Frame& frame, const Step& step, Views operands) {

@@ -80,8 +80,9 @@ bool is_loop(const Plan& plan, uint32_t step) {
   return is_control(plan.graph.op(plan.steps[step].root));
 }
 
-/// The same for a region with loops. Its tiles are the loops' own, cut finer until what they stack
-/// fits the shared cache, or as near to that as their products allow.
+/// The same for a region with loops. Its tiles are the loops' own, cut finer until they fit a
+/// core's cache. If the loops need more rows than that, then the shared cache, or as near to it as
+/// may be.
 int64_t choose_loop_rows(const Plan& plan, const Binding& binding, const Region& region,
                          const Footprint& footprint, int threads) {
   const int64_t extent = binding.list(region.extent)[0];
@@ -94,11 +95,14 @@ int64_t choose_loop_rows(const Plan& plan, const Binding& binding, const Region&
     least = std::max(least, loop.least_rows);
     most = std::min(most, loop.rows);
   }
-  const double share = static_cast<double>(machine().l3_bytes) / threads / (footprint.local + 1);
-  const auto fitting = static_cast<int64_t>(static_cast<double>(extent) * std::min(share, 1.0));
+  const auto rows_in = [&](int64_t bytes) {
+    const double share = static_cast<double>(bytes) / (footprint.local + 1);
+    return static_cast<int64_t>(static_cast<double>(extent) * std::min(share, 1.0));
+  };
+  const int64_t near = rows_in(machine().l2_bytes);
+  const int64_t fitting = 2 * near >= least ? near : rows_in(machine().l3_bytes / threads);
   const int64_t tiles = ceil_div(extent, std::min(std::max(fitting, least), most));
-  const int64_t rows =
-      ceil_div(extent, std::min(round_up(tiles, threads), kMaxLoopTilesPerThread * threads));
+  const int64_t rows = ceil_div(extent, round_up(tiles, threads));
   return rows < extent ? rows : 0;
 }
 
@@ -169,7 +173,8 @@ class TileRunner {
       for (uint32_t at = region_.begin; at < region_.end; ++at) {
         const Step& step = frame_.plan.steps[at];
         if (is_loop(frame_.plan, at)) {
-          run_loop_tile(frame_, step, tile_.whole_operands(step), tile, worker_);
+          run_loop_tile(frame_, step, tile_.whole_operands(step),
+                        {tile, task_, tile == first, worker_});
         } else {
           run_step(at, tile == first);
         }
@@ -304,7 +309,8 @@ std::optional<Tiling> choose_tiling(const Plan& plan, const Binding& binding, co
   const int64_t affordable = fit - fit % threads;
   const int64_t wanted = std::max(kTasksPerThread * threads, tiling.tiles / kMaxTilesPerTask);
   tiling.tasks = std::min(tiling.tiles, std::max<int64_t>(threads, std::min(wanted, affordable)));
-  if (tiling.task_bytes == 0 || has_loops) tiling.tasks = tiling.tiles;
+  if (tiling.task_bytes == 0) tiling.tasks = tiling.tiles;
+  if (has_loops) tiling.tasks = std::min(tiling.tiles, 4 * kTasksPerThread * threads);
   return tiling;
 }
 
