@@ -16,4 +16,4 @@ else
   "$folder/bin/python" -m pip install -q torch --index-url https://download.pytorch.org/whl/cpu
 fi
 "$python" "$(dirname "$0")/requirements.py" test >"$folder/requirements.txt"
-"$folder/bin/python" -m pip install -q --no-compile 'jax>=0.10.2,<0.11' 'keras>=3.16,<4' numpyro pyro-ppl onnx onnxruntime transformers -r "$folder/requirements.txt"
+"$folder/bin/python" -m pip install -q --no-compile 'jax>=0.10.2,<0.11' 'keras>=3.16,<4' flax numpyro pyro-ppl onnx onnxruntime transformers -r "$folder/requirements.txt"

@@ -115,6 +115,8 @@ class Check:
                 jobs.append(self.test("exchange", [python, *PYTEST, file], **finding_steppe()))
             front_end = [PY_TORCH, *PYTEST, "tests/python/peers/test_torch_cuda.py"]
             jobs.append(self.test("steppe.torch", front_end, **finding_steppe()))
+            front_end = [PY_JAX, *PYTEST, "tests/python/peers/test_jax_devices.py", "-k", "gpu"]
+            jobs.append(self.test("steppe.jax", front_end, **finding_steppe()))
         for tool in self.options.sanitizers if "sanitize" in stages else []:
             # Some tests provoke the driver's errors on purpose.
             flags = ["--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]

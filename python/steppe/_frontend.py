@@ -130,6 +130,14 @@ def falling_back(finding: Finding, library: str) -> contextlib.AbstractContextMa
     return _timed(finding, library) if _explain.is_profiling() else _UNTIMED
 
 
+def note_retrace(finding: Finding, seconds: float) -> None:
+    """Tells the profile, if there is one, of the time taken to trace and compile one more shape."""
+    if _explain.is_profiling():
+        evidence = f"Each new shape is traced and compiled, since {finding.reason}."
+        remedy = "Rewrite the line so that it does not need the value of a size."
+        _explain.note("fallback", finding.file, finding.line, seconds, evidence, remedy)
+
+
 def compiled_part() -> contextlib.AbstractContextManager[None]:
     """Around what Steppe runs inside such a call, so that its time is not reported as lost."""
     return _timed(None, "") if _explain.is_profiling() else _UNTIMED

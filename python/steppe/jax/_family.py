@@ -6,7 +6,9 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-from steppe._frontend import Counts, Finding, Unsupported, finding_of
+from steppe._frontend import Counts, Finding, Unsupported, finding_of, note_retrace
+from steppe.jax._devices import Device
+from steppe.jax._donation import Donations
 from steppe.jax._plan import SMALLEST_SYMBOLIC, Pattern, Plan, Trace
 from steppe.jax._weights import Weights
 
@@ -17,8 +19,12 @@ _MOST_PLANS = 64
 
 
 class Family:
-    def __init__(self, declared: Collection[Axis], counts: Counts) -> None:
-        self._counts = counts
+    def __init__(
+        self, declared: Collection[Axis], donated: Collection[int], device: Device, counts: Counts
+    ) -> None:
+        self._counts, self._device = counts, device
+        # A GPU's results are copies in JAX's memory, which the engine cannot take over.
+        self._donations = Donations(donated if device.name == "cpu" else (), device)
         self._plans: list[Plan] = []
         self._weights = Weights()
         self._varying = set(declared)
@@ -26,7 +32,7 @@ class Family:
         """As last traced."""
         self._groups: dict[Axis, int] = {}
         """Axes are in one group while they have been equal in every trace."""
-        self._is_per_shape = False
+        self._per_shape: Finding | None = None
         self._fallback: Finding | None = None
 
     def plan_for(
@@ -38,6 +44,7 @@ class Family:
                 return plan, sizes
         if self._fallback:
             return self._fallback
+        start = time.perf_counter()
         try:
             plan = self._make_plan(function, leaves, avals)
         except Unsupported as error:
@@ -46,6 +53,9 @@ class Family:
             if not self._plans and all(aval.size for aval in avals):
                 self._fallback = finding
             return finding
+        # The first plan would have been needed anyway.
+        if self._per_shape and self._plans:
+            note_retrace(self._per_shape, time.perf_counter() - start)
         self._plans = [*self._plans[1 - _MOST_PLANS :], plan]
         return plan, plan.sizes_for(avals) or ()
 
@@ -62,7 +72,7 @@ class Family:
         names = {
             axis: f"size{groups[axis]}_"
             for axis in varying
-            if sizes[axis] >= SMALLEST_SYMBOLIC and not self._is_per_shape
+            if sizes[axis] >= SMALLEST_SYMBOLIC and not self._per_shape
         }
 
         plan, finding = None, None
@@ -79,8 +89,7 @@ class Family:
             self._trace(function, _pattern(avals, {}), avals), leaves, avals
         )
         if finding:
-            self._counts.note(finding)
-            self._is_per_shape = True
+            self._per_shape = self._counts.note(finding)
         self._sizes, self._varying, self._groups = sizes, varying, groups
         return plan
 
@@ -94,7 +103,7 @@ class Family:
     def _compile(self, trace: Trace, leaves: Sequence[Any], avals: Sequence[Any]) -> Plan:
         start = time.perf_counter()
         try:
-            plan = Plan(trace, self._weights)
+            plan = Plan(trace, self._device, self._weights, self._donations)
             plan.compiled.memory(plan.sizes_for(avals), *plan.engine_arguments(leaves))
         except (ValueError, TypeError, IndexError, OverflowError) as error:
             raise Unsupported(f"Steppe could not compile it: {error}") from error

@@ -10,9 +10,11 @@ import numpy as np
 import steppe as sp
 from steppe import Array
 from steppe._frontend import Unsupported
-from steppe.jax._exchange import dtype_of, key_from_words, to_host
+from steppe.jax._devices import Device
 from steppe.jax._program import Node, Program, Value, is_key
+from steppe.jax._rows import align_rows
 from steppe.jax._sizes import evaluate, is_symbolic
+from steppe.jax._types import dtype_of, key_from_words
 
 Rule = Callable[..., Array | Sequence[Array]]
 """Takes an `Op`, then the operands."""
@@ -46,9 +48,11 @@ class Op:
 
 
 class Interpreter:
-    def __init__(self, sizes: Mapping[str, int], held: Mapping[Value, Array]) -> None:
+    def __init__(
+        self, sizes: Mapping[str, int], held: Mapping[Value, Array], device: Device
+    ) -> None:
         """`held` has the constants that are in Steppe's memory already."""
-        self._sizes, self._held = sizes, held
+        self._sizes, self._held, self._device = sizes, held, device
 
     def resolve(self, param: Any) -> Any:
         if type(param) in (tuple, list):
@@ -65,7 +69,7 @@ class Interpreter:
                     arrays[value] = self._constant(value)
             return [arrays[value] for value in values]
 
-        for node in program.nodes():
+        for node in align_rows(program):
             try:
                 if node.name not in RULES:
                     raise Unsupported(f"Steppe has no rule for the primitive '{node.name}'")
@@ -91,5 +95,5 @@ class Interpreter:
             return sp.full(shape, value.fill.item(), dtype)
         if value in self._held:
             return self._held[value].reshape(shape)
-        array = sp.asarray(to_host(value.constant, value.dtype))
+        array = sp.asarray(self._device.to_engine(value.constant, value.dtype))
         return key_from_words(array) if is_key(value.dtype) else array

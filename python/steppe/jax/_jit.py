@@ -25,6 +25,7 @@ if TYPE_CHECKING or _IS_SUPPORTED:
     from jax._src import config, core
     from jax._src.array import ArrayImpl
 
+    from steppe.jax._devices import device_for
     from steppe.jax._family import Family
     from steppe.jax._plan import Plan
 
@@ -89,11 +90,9 @@ class Compiled(Generic[P, R]):
         self._function, self._strict = function, strict
         self._theirs = jax.jit(function, **options)
         self._names = _positional_names(function)
-        numbers, names = options.get("static_argnums"), options.get("static_argnames")
-        self._static = {*_several(numbers), *_several(names)}
-        # As in JAX, one of the two implies the other only if that is left out.
-        if numbers is None or names is None:
-            self._static = {alias for key in self._static for alias in self._aliases(key)}
+        self._recipe = function, varying_axes, strict, options
+        self._static = self._named_in(options, "static")
+        self._donated = self._named_in(options, "donate")
         self._varying = {
             alias: _several(axes)
             for key, axes in varying_axes.items()
@@ -155,6 +154,17 @@ class Compiled(Generic[P, R]):
     def __repr__(self) -> str:
         return f"steppe.jax.jit({self._function!r})"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, self._recipe
+
+    def _named_in(self, options: Mapping[str, Any], kind: str) -> set[int | str]:
+        numbers, names = options.get(f"{kind}_argnums"), options.get(f"{kind}_argnames")
+        keys = {*_several(numbers), *_several(names)}
+        # As in JAX, one of the two implies the other only if that is left out.
+        if numbers is None or names is None:
+            return {alias for key in keys for alias in self._aliases(key)}
+        return keys
+
     def _aliases(self, key: int | str) -> list[int | str]:
         """A parameter's position and its name, given either."""
         if isinstance(key, str):
@@ -184,9 +194,9 @@ class Compiled(Generic[P, R]):
                 constants[key] = arguments.pop(key)
         leaves, tree = jax.tree.flatten(list(arguments.values()))
         avals = tuple(x.aval if type(x) is ArrayImpl else _aval_of(x) for x in leaves)
-        _check_placement(leaves)
+        device = device_for(leaves)
         fixed = tuple((key, type(value), value) for key, value in constants.items())
-        signature = (tree, tuple(arguments), fixed, config.trace_context())
+        signature = (tree, tuple(arguments), fixed, device, config.trace_context())
         try:
             route = self._routes.get((signature, avals))
         except TypeError as error:
@@ -207,7 +217,9 @@ class Compiled(Generic[P, R]):
 
         kind = (signature, tuple((aval.dtype, aval.ndim, aval.weak_type) for aval in avals))
         if kind not in self._families:
-            family = Family(self._declared_axes(arguments, avals), self._counts)
+            keys = [key for key, value in arguments.items() for _ in jax.tree.leaves(value)]
+            donated = {place for place, key in enumerate(keys) if key in self._donated}
+            family = Family(self._declared_axes(keys, avals), donated, device, self._counts)
             _bounded(self._families, _MOST_FAMILIES)[kind] = family
         compiles = self._counts.compiles
         route = self._families[kind].plan_for(flat, leaves, avals)
@@ -229,9 +241,8 @@ class Compiled(Generic[P, R]):
             raise Unsupported("jax_disable_jit, jax_debug_nans or jax_debug_infs is set")
 
     def _declared_axes(
-        self, arguments: Mapping[int | str, Any], avals: Sequence[Any]
+        self, keys: Sequence[int | str], avals: Sequence[Any]
     ) -> list[tuple[int, int]]:
-        keys = [key for key, value in arguments.items() for _ in jax.tree.leaves(value)]
         return [
             (place, axis % aval.ndim)
             for place, (key, aval) in enumerate(zip(keys, avals))
@@ -251,22 +262,6 @@ def _aval_of(leaf: Any) -> Any:
     if isinstance(leaf, core.Tracer | jax.ShapeDtypeStruct) or type(aval) is not core.ShapedArray:
         raise Unsupported(f"an argument is a {type(leaf).__name__}, not an array")
     return aval
-
-
-@functools.cache
-def _devices() -> list[Any]:
-    return list(jax.devices())
-
-
-def _check_placement(leaves: Sequence[Any]) -> None:
-    first = _devices()[0]
-    if first.platform != "cpu":
-        raise Unsupported(f"JAX is on a {first.platform}, and only its CPU arrays are supported")
-    if len(_devices()) == 1:
-        return
-    placed = (x.devices() for x in leaves if isinstance(x, jax.Array))
-    if any(devices != {first} for devices in placed) or config.default_device.value:
-        raise Unsupported("an array is sharded, or is not on JAX's first device")
 
 
 @overload

@@ -7,17 +7,18 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 
 import steppe as sp
 from steppe import Array
 from steppe._frontend import Line, Unsupported
 from steppe.jax import _rules  # noqa: F401  It registers them.
-from steppe.jax._exchange import dtype_of, exporter, key_from_words, key_to_words, to_host
+from steppe.jax._devices import Device
+from steppe.jax._donation import Donations
 from steppe.jax._interpreter import Interpreter
 from steppe.jax._program import Node, Program, Value, is_key, read
 from steppe.jax._rewrites import rewrite
 from steppe.jax._sizes import Symbols, is_symbolic
+from steppe.jax._types import dtype_of, key_from_words, key_to_words
 from steppe.jax._weights import Weights, weights_of
 
 Pattern = tuple[tuple[int | str, ...], ...]
@@ -81,36 +82,43 @@ class Trace:
 
 
 class Plan:
-    def __init__(self, trace: Trace, weights: Weights) -> None:
+    def __init__(
+        self, trace: Trace, device: Device, weights: Weights, donations: Donations
+    ) -> None:
         jaxpr = trace.jaxpr
         if jaxpr.effects:
             names = ", ".join(sorted({type(effect).__name__ for effect in jaxpr.effects}))
             raise Unsupported(f"the function has an effect: {names}", trace.effect_line())
         self._pattern, self._symbols, self._tree = trace.pattern, trace.symbols, trace.tree
+        self._device, self._donations = device, donations
         whole = read(jaxpr, rewrite)
         places = {value: place for place, value in enumerate(whole.inputs)}
+        heirs = donations.heirs(whole)
+        self._slots = {
+            donor: donations.slot(donor, whole.inputs[donor].shape) for donor in heirs.values()
+        }
         # An argument that is only handed back, or not used, never enters the engine.
-        computed = [value for value in whole.outputs if value not in places]
-        nodes = Program(whole.inputs, computed).nodes()
+        computed = {place: x for place, x in enumerate(whole.outputs) if x not in places}
+        outputs = list(computed.values())
+        nodes = Program(whole.inputs, outputs).nodes()
         used = {value for node in nodes for value in node.operands}
-        self._program = Program([value for value in whole.inputs if value in used], computed)
-        for value in self._program.inputs:
+        inputs = [x for x in whole.inputs if x in used or places[x] in self._slots]
+        self._program = Program(inputs, outputs)
+        for value in inputs:
             dtype_of(value.dtype)
 
-        held = weights_of(nodes, computed)
-        self._held = {
-            value: weights.constant(value.constant, shape)
-            for value, shape in held.items()
-            if value.constant is not None
-        }
+        self._held: dict[Value, Array] = {}
+        givers: dict[int, Callable[[Any, Any], Any]] = dict(self._slots)
+        for value, shape in weights_of(nodes, outputs).items() if device.name == "cpu" else ():
+            if value.constant is not None:
+                self._held[value] = weights.constant(value.constant, shape)
+            else:
+                givers.setdefault(places[value], weights.argument(places[value], shape))
         self._arguments = [
-            (places[x], x.dtype, weights.argument(places[x], held[x]) if x in held else None)
-            for x in self._program.inputs
+            (places[x], x.dtype, givers.get(places[x], device.to_engine)) for x in inputs
         ]
-        self._results = [
-            (places.get(value), aval, exporter(aval.dtype, aval.weak_type))
-            for value, aval in zip(whole.outputs, jaxpr.out_avals)
-        ]
+        self._heirs = [self._slots[heirs[place]] if place in heirs else None for place in computed]
+        self._results = [(places.get(x), aval) for x, aval in zip(whole.outputs, jaxpr.out_avals)]
         # Behind a weak reference, which `jit` does not search: none of this changes between calls.
         interpret = weakref.WeakMethod(self._interpret)
         self.compiled = sp.jit(lambda sizes, *arrays: interpret()(sizes, arrays))  # type: ignore[misc]
@@ -131,20 +139,23 @@ class Plan:
         return self._stats.compiles - before.compiles, self._stats.compile_ms - before.compile_ms
 
     def engine_arguments(self, leaves: Sequence[Any]) -> list[Any]:
-        return [
-            (weight or to_host)(leaves[place], dtype) for place, dtype, weight in self._arguments
-        ]
+        return [give(leaves[place], dtype) for place, dtype, give in self._arguments]
 
     def __call__(self, sizes: tuple[int, ...], leaves: Sequence[Any]) -> Any:
-        computed = iter(self.compiled(sizes, *self.engine_arguments(leaves)))
-        results = []
-        for place, aval, export in self._results:
+        device, arguments = self._device, self.engine_arguments(leaves)
+        results = [
+            None if place is None else device.hand_back(leaves[place], aval)
+            for place, aval in self._results
+        ]
+        if self._slots:
+            with self._donations.giving_up([(leaves[i], slot) for i, slot in self._slots.items()]):
+                returned = iter(self.compiled(sizes, *arguments))
+            computed = iter([s.variable.value if s else next(returned) for s in self._heirs])
+        else:
+            computed = iter(self.compiled(sizes, *arguments))
+        for i, (place, aval) in enumerate(self._results):
             if place is None:
-                results.append(export(next(computed)))
-            elif isinstance(x := leaves[place], jax.Array) and x.aval.weak_type == aval.weak_type:
-                results.append(x)
-            else:
-                results.append(export(np.array(x, aval.dtype)))
+                results[i] = device.to_jax(next(computed), aval.dtype, aval.weak_type)
         return self._tree.unflatten(results)
 
     def _interpret(self, given: Sequence[int], arrays: Sequence[Array]) -> list[Array]:
@@ -154,7 +165,7 @@ class Plan:
         for (place, _, _), array in zip(self._arguments[::-1], arrays[::-1]):
             named = zip(self._pattern[place], array.shape)
             sizes.update((entry, size) for entry, size in named if isinstance(entry, str))
-        interpreter = Interpreter(sizes, self._held)
+        interpreter = Interpreter(sizes, self._held, self._device)
 
         def enter(value: Value, array: Array) -> Array:
             shape = interpreter.resolve(value.shape) + (2,) * is_key(value.dtype)
@@ -165,7 +176,13 @@ class Plan:
             return key_from_words(array) if is_key(value.dtype) else array
 
         outputs = interpreter.run(self._program, list(map(enter, self._program.inputs, arrays)))
-        return [
-            key_to_words(array) if is_key(value.dtype) else array
-            for value, array in zip(self._program.outputs, outputs)
-        ]
+        returned = []
+        for value, array, slot in zip(self._program.outputs, outputs, self._heirs):
+            if slot:
+                slot.variable.assign(array)
+            else:
+                array = key_to_words(array) if is_key(value.dtype) else array
+                returned.append(array.to(self._device.name))
+        if self._slots:
+            self._donations.count_commit()
+        return returned

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax._src.random.core import _gamma_impl
 from jax.extend.core import ClosedJaxpr, Literal
 
 from steppe._frontend import Line, users_line
@@ -127,6 +129,11 @@ def _results(node: Node, rewrite: Rewrite) -> Sequence[Value]:
     params, tracebacks = node.params, node.tracebacks
     if node.name in _CALLS:
         return _inline(params[_CALLS[node.name]], node.operands, rewrite, tracebacks)
+    if node.name == "random_gamma":
+        # JAX's own sampler, which is a loop of other primitives, gives the same draws.
+        sampler = functools.partial(_gamma_impl, log_space=params["log_space"], use_vmap=True)
+        types = (jax.ShapeDtypeStruct(x.shape, x.dtype) for x in node.operands)
+        return _inline(jax.make_jaxpr(sampler)(*types), node.operands, rewrite, tracebacks)
     if node.name == "cond":
         index, branches = node.operands[0].fill, params["branches"]
         if index is not None and 0 <= index < len(branches):

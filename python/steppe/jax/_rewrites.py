@@ -112,6 +112,17 @@ def _maximum(node: Node, a: Value, b: Value) -> Value | None:
     return _other(node, -math.inf) if jnp.issubdtype(a.dtype, jnp.floating) else None
 
 
+def _shift(node: Node, x: Value, distance: Value) -> Value | None:
+    """`signbit`, which Keras's `argmax` uses, shifts away the other bits of a float."""
+    cast = x.made_by("bitcast_convert_type")
+    if not cast or not distance.is_filled_with(8 * x.dtype.itemsize - 1):
+        return None
+    (number,) = cast.operands
+    if not jnp.issubdtype(number.dtype, jnp.floating):
+        return None
+    return node.derive("sign_mask", number).result(number.shape, x.dtype)
+
+
 def _select(node: Node, which: Value, *cases: Value) -> Value | None:
     known = which.fill is not None and 0 <= int(which.fill) < len(cases)
     return cases[int(which.fill)] if known else None
@@ -154,6 +165,7 @@ _PATTERNS: dict[str, Callable[..., Value | None]] = {
     "max": _maximum,
     "mul": _multiply,
     "select_n": _select,
+    "shift_right_arithmetic": _shift,
     "sub": _subtract,
     "transpose": _transpose,
 }

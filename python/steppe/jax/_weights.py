@@ -11,16 +11,16 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 import steppe as sp
-from steppe.jax._exchange import dtype_of, to_host
+from steppe.jax._devices import LARGE, source_of
 from steppe.jax._program import Node, Value
 from steppe.jax._sizes import is_symbolic
+from steppe.jax._types import dtype_of
 
 Matrix = tuple[int, int]
 
-# A smaller matrix stays in cache, where packing it on each call costs little.
-_FEWEST_ELEMENTS = 1 << 16
 # Copying and packing a matrix costs about what this many calls save.
 _CALLS_TO_REPAY = 4
 _FREE_COPIES = 3
@@ -40,9 +40,10 @@ def weights_of(nodes: Iterable[Node], outputs: Sequence[Value]) -> dict[Value, M
 def _as_matrix(product: Node, right: Value) -> Matrix | None:
     (_, summed), (_, batch) = product.params["dimension_numbers"]
     shape, rank = right.shape, len(right.shape)
-    if batch or any(map(is_symbolic, shape)) or math.prod(shape) < _FEWEST_ELEMENTS:
+    if batch or any(map(is_symbolic, shape)) or math.prod(shape) < LARGE:
         return None
-    if not dtype_of(right.dtype).is_floating or len(summed) in (0, rank):
+    # The engine would not pack a half type, so the copy would gain nothing.
+    if dtype_of(right.dtype) not in (sp.float32, sp.float64) or len(summed) in (0, rank):
         return None
     for first, cut in ((0, len(summed)), (rank - len(summed), rank - len(summed))):
         if list(summed) == list(range(first, first + len(summed))):
@@ -57,23 +58,29 @@ class _Argument:
         self._shape = shape
         self._variable: sp.Variable | None = None
         self._source: Callable[[], object] = lambda: None
+        self._is_copied = False
         self._credit = _FREE_COPIES * _CALLS_TO_REPAY
 
     def __call__(self, x: Any, dtype: Any) -> Any:
-        if self._source() is x:
+        if not isinstance(x, jax.Array):
+            return np.asarray(x, dtype)
+        source = source_of(x)
+        source = x if source is None else source
+        if self._source() is source:
             self._credit = min(self._credit + 1, _FREE_COPIES * _CALLS_TO_REPAY)
+        else:
+            self._is_copied, self._source = False, weakref.ref(source)
+        if self._is_copied:
             return self._variable
-        host = to_host(x, dtype)
-        self._source = lambda: None
-        if self._credit < _CALLS_TO_REPAY or not isinstance(x, jax.Array):
+        host = np.asarray(x, dtype)
+        if self._credit < _CALLS_TO_REPAY:
             self._variable = None
             return host
-        self._credit -= _CALLS_TO_REPAY
         if self._variable is None:
             self._variable = sp.Variable(host.reshape(self._shape))
         else:
             self._variable.assign(host.reshape(self._shape))
-        self._source = weakref.ref(x)
+        self._is_copied, self._credit = True, self._credit - _CALLS_TO_REPAY
         return self._variable
 
 
@@ -93,6 +100,6 @@ class Weights:
         # A plan that holds the variable holds `x` too, so its id cannot be taken by another.
         variable = self._constants.get((id(x), shape))
         if variable is None:
-            variable = sp.Variable(to_host(x, x.dtype).reshape(shape))
+            variable = sp.Variable(np.asarray(x).reshape(shape))
             self._constants[id(x), shape] = variable
         return variable

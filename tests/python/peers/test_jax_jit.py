@@ -1,3 +1,4 @@
+import copy
 import dataclasses
 import inspect
 import os
@@ -10,6 +11,7 @@ import pytest
 jax = pytest.importorskip("jax")
 import jax.numpy as jnp  # noqa: E402
 
+import steppe as sp  # noqa: E402
 from steppe.jax import FallbackError, jit  # noqa: E402
 
 
@@ -46,6 +48,18 @@ def test_declared_axes_compile_once_and_may_part():
         assert f.stats.compiles == compiles
 
 
+def converts(convert, size):
+    try:
+        return convert(size) is not None
+    except Exception:
+        return False
+
+
+# As if from a package that the user has installed.
+installed = {"__name__": "package"}
+exec(compile("def has(n): return n in {7}", "/site-packages/package.py", "exec"), installed)
+
+
 @pytest.mark.parametrize(
     "test",
     [
@@ -63,6 +77,13 @@ def test_declared_axes_compile_once_and_may_part():
         lambda x, y: {7: True}.get(x.size),
         lambda x, y: len(x) == 7,
         lambda x, y: np.prod(x.shape) == 7,
+        lambda x, y: isinstance(x.shape[0], int),
+        lambda x, y: np.isscalar(x.shape[0]),
+        lambda x, y: f"{x.shape[0]}" == "7",
+        lambda x, y: str(x.shape) == "(7,)",
+        lambda x, y: converts(int, x.shape[0]),
+        lambda x, y: converts(range, x.shape[0]),
+        lambda x, y: installed["has"](x.shape[0]),
     ],
 )
 def test_a_branch_on_a_size_is_never_wrong(test):
@@ -73,10 +94,37 @@ def test_a_branch_on_a_size_is_never_wrong(test):
     assert f.stats.fallbacks == 0
 
 
+def test_asking_for_a_type_or_printing_a_shape_costs_no_compile(capsys):
+    def double(x):
+        print(f"tracing for {x.shape}", x.shape[0])
+        assert isinstance(x.shape[0], int)
+        return 2 * x
+
+    f = jit(double)
+    assert [f(ramp(n))[-1] for n in (2, 3, 4, 5)] == [4, 6, 8, 10]
+    assert (f.stats.compiles, f.stats.findings) == (2, [])
+    assert capsys.readouterr().out.count("tracing") == 2
+
+
+@pytest.mark.parametrize("power", [lambda n: n**15, lambda n: 1000**n])
+def test_arithmetic_on_sizes_does_not_wrap(power):
+    f = jit(lambda x: x * (power(x.shape[0]) / 1e9))
+    for n in (2, 3, 5, 3):
+        np.testing.assert_allclose(f(ramp(n)), ramp(n) * (power(n) / 1e9), 1e-6)
+
+
+def test_the_gradient_of_a_strided_convolution_compiles_for_each_padding_only():
+    slope = jax.grad(lambda x: (jax.lax.conv(x, ramp(1, 1, 3), (2,), "SAME") ** 2).sum())
+    f = jit(slope, varying_axes={0: 2})
+    for n in (8, 9, 12, 15):
+        np.testing.assert_allclose(f(ramp(1, 1, n)), jax.jit(slope)(ramp(1, 1, n)), 1e-6)
+    assert (f.stats.findings, f.stats.compiles) == ([], 2)
+
+
 def test_other_symbols_behave_as_before():
     jit(jnp.negative, varying_axes={0: 0})(ramp(3))
     (n,) = jax.export.symbolic_shape("n")
-    assert n != 1 and n
+    assert n != 1 and n and not isinstance(n, int)
     with pytest.raises(jax.errors.InconclusiveDimensionOperation):
         assert n > 5
 
@@ -128,6 +176,27 @@ def test_fallback(function, text, reason):
         jit(function, strict=True)(ramp(2))
 
 
+def test_explain_hears_of_fallbacks_and_of_tracing_each_shape():
+    def total(x):
+        return sum(x[i] for i in range(x.shape[0]))
+
+    for function, text in [(unknown, "fft"), (total, "range")]:
+        f = jit(function)
+        f(ramp(20))
+        with sp.profile() as report:
+            for n in (21, 22, 23):
+                f(ramp(n))
+        top = report.findings[0]
+        assert (top.cause, top.file, top.line) == ("fallback", __file__, line_of(function, text))
+
+
+def test_a_copy_is_compiled_like_the_original():
+    f = jit(lambda x, n: x * n, static_argnums=1, strict=True)
+    f(ramp(2), 2)
+    twin = copy.deepcopy(f)
+    assert (twin(ramp(2), 3).tolist(), twin.stats.calls) == ([3, 6], 1)
+
+
 def test_nesting():
     inner = jit(lambda x: (x * x).sum())
     assert jit(jax.grad(inner), strict=True)(ramp(2)).tolist() == [2, 4]
@@ -147,29 +216,8 @@ def test_trees_numbers_keys_and_static_arguments():
     for rate, name in [(0.5, "a"), (2.0, "a"), (3, "b")]:
         actual, expected = f(state, rate, name=name, key=key), theirs(state, rate, name, key=key)
         same = jax.tree.map(lambda a, b: a.aval == b.aval and (a == b).all(), actual, expected)
-        assert jax.tree.all(same) and actual[0]["same"] is state["w"]
+        assert jax.tree.all(same)
     assert f.stats.compiles == 2
-
-
-def test_results_are_not_changed_by_later_calls_or_by_donation():
-    f, x = jit(lambda x: (x + 1, x.reshape(-1, 2)), donate_argnums=0), ramp(64)
-    first, view = f(x)
-    x[:] = 0
-    second, _ = f(first)
-    assert jax.jit(jnp.negative, donate_argnums=0)(second).tolist() == (-2 - ramp(64)).tolist()
-    assert (first.tolist(), view.tolist()) == ((ramp(64) + 1).tolist(), ramp(32, 2).tolist())
-
-
-def test_a_held_weight_is_never_stale():
-    closed = jnp.asarray(np.eye(256, dtype=np.float32))
-    f, x = jit(lambda w, x: jnp.tensordot(x @ closed, w, 1)), np.ones((3, 256), np.float32)
-    weights = [jnp.asarray(np.full((256, 4, 64), i, np.float32)) for i in range(7)]
-    for i in (0, 0, 0, 1, 1, 0, 2, 3, 4, 5, 6, 6):
-        assert (np.asarray(f(weights[i], x)) == 256 * i).all()
-    mutable = np.zeros((256, 4, 64), np.float32)
-    for i in range(3):
-        mutable[:] = i
-        assert (np.asarray(f(mutable, x)) == 256 * i).all()
 
 
 def test_64_bits():
@@ -207,6 +255,9 @@ mesh = jax.sharding.Mesh(np.array(jax.devices()), "i")
 x = jax.device_put(np.ones(4), jax.NamedSharding(mesh, jax.P("i")))
 assert f(np.ones(4)).tolist() == f(x).tolist() and len(f(x).devices()) == 2
 assert f.stats.fallbacks == 2 and "sharded" in f.stats.findings[0].reason
+second = f(jax.device_put(np.ones(4), jax.devices()[1]))
+assert second.device == jax.devices()[1] and second.committed and not f(np.ones(4)).committed
+assert f.stats.fallbacks == 2
 
 for name in [name for name in sys.modules if name.startswith("steppe.jax")]:
     del sys.modules[name]

@@ -42,6 +42,14 @@ def test_fit_evaluate_and_predict_match_keras(tmp_path):
         stats(keras.models.load_model(tmp_path / "model.keras"))
 
 
+def test_a_classifier_with_an_accuracy_does_not_fall_back():
+    x = np.eye(3, dtype=np.float32)
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Softmax()])
+    model.compile(loss="sparse_categorical_crossentropy", metrics=["accuracy"])
+    _, accuracy = accelerate(model, strict=True).evaluate(x, np.array([0, 1, 1]), verbose=0)
+    assert accuracy == pytest.approx(2 / 3)
+
+
 def test_bad_input():
     with pytest.raises(TypeError, match="expected a keras.Model"):
         accelerate(keras.layers.Dense(1))

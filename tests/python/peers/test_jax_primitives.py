@@ -37,7 +37,8 @@ def floats(x, e, i, seed):
         [jnp.round(e), x**3, x**-2, x**0, x[:, 0] ** (i % 3), lax.clamp(-1.0, e, 1.0)],
         [e.astype(t) for t in ("int32", "uint32", "bool", "bfloat16", "float16")],
         [jax.nn.gelu(x, False), jax.nn.softmax(x, 0), x.mean(0), x / x.shape[0]],
-        lax.reduce_precision(x, 8, 23),
+        [lax.reduce_precision(x, 8, 23), lax.digamma(x * 0), jnp.signbit(-e) & (e == e)],
+        [jnp.searchsorted(np.sort(EDGES), e, side) for side in ("left", "right")],
     ]
 
 
@@ -111,7 +112,12 @@ def indexing(x, e, i, seed):
     return [
         results,
         [x[i], x[:, i], x[:1][i], x.reshape(n, 2, 3)[i, :, i % 3], x[i.astype("uint32")]],
-        [x.at[distinct].set(-x), x[:1].at[distinct + 1].set(x), x.at[1:].set(0)],
+        [
+            x.at[distinct].set(-x),
+            x[:1].at[distinct + 1].set(x),
+            x.at[1:].set(0),
+            x[:0].at[i].add(x),
+        ],
         [window(starts), jnp.take_along_axis(x, i[:, None], 1), jax.ops.segment_sum(x, i, 4)],
         jax.grad(lambda x: (jnp.take_along_axis(x, i[:, None] % 8, 1, mode="clip") ** 2).sum())(x),
         jax.grad(lambda x: jax.vmap(lambda a: lax.dynamic_slice(x, a, (2, 3)))(starts).sum())(x),
@@ -189,7 +195,8 @@ def draws(x, e, i, seed):
 
 def laws(x, e, i, seed):
     key = random.key(seed)
-    return random.normal(key, x.shape), random.truncated_normal(key, -2, 2, i.shape)
+    normal = random.normal(key, x.shape), random.truncated_normal(key, -2, 2, i.shape)
+    return normal, random.gamma(key, 0.5 + x[:, 0] ** 2)
 
 
 FAMILIES = [floats, integers, shapes, reductions, products, indexing, windows, control, draws, laws]

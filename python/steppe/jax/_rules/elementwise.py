@@ -11,16 +11,18 @@ import numpy as np
 import steppe as sp
 from steppe import Array
 from steppe.jax._interpreter import RULES, Op, rule
+from steppe.jax._rows import ELEMENTWISE
 
 _SAME: dict[str, Callable[..., Array]] = {
     **{
         name: getattr(sp, name)
-        for name in "abs add ceil cos digamma erf exp expm1 floor lgamma log log1p rsqrt sign sin "
+        for name in "abs add ceil cos erf exp expm1 floor lgamma log log1p rsqrt sign sin "
         "sqrt square tan tanh".split()
     },
     "add_any": sp.add,
     "and": sp.bitwise_and,
     "clamp": lambda low, x, high: sp.minimum(sp.maximum(x, low), high),
+    "digamma": lambda x: sp.where(x == 0, sp.nan, sp.digamma(x)),
     "eq": sp.equal,
     "erf_inv": sp.erfinv,
     "ge": sp.greater_equal,
@@ -28,8 +30,10 @@ _SAME: dict[str, Callable[..., Array]] = {
     "gt": sp.greater,
     "is_finite": sp.isfinite,
     "le": sp.less_equal,
+    "le_to": lambda a, b: (a <= b) | sp.isnan(b),
     "logistic": sp.sigmoid,
     "lt": sp.less,
+    "lt_to": lambda a, b: (a < b) | (sp.isnan(b) & ~sp.isnan(a)),
     "max": sp.maximum,
     "min": sp.minimum,
     "ne": sp.not_equal,
@@ -218,9 +222,18 @@ def _bitcast(op: Op, x: Array) -> Array:
     return x.astype(op.dtype)
 
 
+@rule("sign_mask")
+def _sign_mask(op: Op, x: Array) -> Array:
+    """-1 where a float has its sign bit, though never for NaN."""
+    return -((x < 0) | (1 / x < 0)).astype(op.dtype)
+
+
 @rule("reduce_precision")
 def _reduce_precision(op: Op, x: Array) -> Array:
     """Rematerialisation uses this, with a type's own precision, to keep XLA from widening."""
     own = {"float16": (5, 10), "bfloat16": (8, 7), "float32": (8, 23), "float64": (11, 52)}
     op.require((op["exponent_bits"], op["mantissa_bits"]) == own[x.dtype.name], "where it rounds")
     return x
+
+
+ELEMENTWISE.update(name for name, function in RULES.items() if function.__module__ == __name__)

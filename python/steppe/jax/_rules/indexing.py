@@ -141,6 +141,8 @@ def _gather(op: Op, x: Array, indices: Array) -> Array:
 @rule("scatter", "scatter-add", "scatter-sub", "scatter-max", "scatter-min")
 def _scatter(op: Op, x: Array, indices: Array, updates: Array) -> Array:
     op.require(op.name != "scatter" or op["update_jaxpr"] is None, "with a function")
+    if x.size == 0:
+        return x
     numbers = op["dimension_numbers"]
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     kept = (updates.shape[place] for place in numbers.update_window_dims)

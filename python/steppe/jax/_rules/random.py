@@ -8,8 +8,8 @@ import jax
 
 import steppe as sp
 from steppe import Array
-from steppe.jax._exchange import join_words, key_from_words, key_to_words, split_words
 from steppe.jax._interpreter import Op, rule
+from steppe.jax._types import join_words, key_from_words, key_to_words, split_words
 
 
 def _hashes(op: Op, key: Array) -> Array:

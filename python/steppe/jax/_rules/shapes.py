@@ -45,6 +45,8 @@ def _pad(op: Op, x: Array, value: Array) -> Array:
 
 @rule("dim_as_value")
 def _size(op: Op) -> Array:
+    fits = op.dtype == sp.int64 or -(2**31) <= op["dim"] < 2**31
+    op.require(fits, "for an expression in sizes that is past the range of int32")
     return sp.asarray(op["dim"], op.dtype)
 
 
@@ -66,6 +68,11 @@ def _broadcast(op: Op, x: Array) -> Array:
     x = sp.transpose(x, sorted(range(x.ndim), key=places.__getitem__))
     sizes = dict(zip(sorted(places), x.shape))
     return sp.broadcast_to(x.reshape([sizes.get(i, 1) for i in range(len(op.shape))]), op.shape)
+
+
+@rule("stretch")
+def _stretch(op: Op, x: Array) -> Array:
+    return sp.broadcast_to(x, op.shape)
 
 
 @rule("reshape")
