@@ -52,7 +52,8 @@ test-all: test peers $(VENV)/.nvrtc
 	  tests/python/peers
 
 bench: build $(VENV)/.mpi $(if $(filter file,$(origin PY_TORCH) $(origin PY_JAX)),peers)
-	PY_TORCH=$(PY_TORCH) PY_JAX=$(PY_JAX) PY_ONNX=$(PY_ONNX) $(PY) bench/run.py
+	PYTHONPATH=$(CURDIR)/python PY_TORCH=$(PY_TORCH) PY_JAX=$(PY_JAX) PY_ONNX=$(PY_ONNX) \
+	  $(PY) bench/run.py
 
 gpu-check: python $(VENV)/.test $(VENV)/.cuda
 	$(PY) bench/gpu/check.py $(ARGS)

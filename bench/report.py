@@ -48,7 +48,7 @@ Case = Callable[[], Iterable[Line]]
 
 def quantity(value: float, unit: str) -> str:
     digits = f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-    return digits + unit if unit == "x" else f"{digits} {unit}"
+    return digits + unit if unit == "x" else f"{digits} {unit}".rstrip()
 
 
 def duration(seconds: float) -> str:

@@ -1,8 +1,9 @@
 """Measures Steppe against its targets, and exits with 1 if it misses any.
 
-PY_TORCH, PY_JAX, PY_KERAS and PY_ONNX name interpreters that have the peers. BENCH_ROUNDS (5) is
-the number of turns that each side of a comparison gets. STEPPE_BUILD is the CMake build folder if
-not `build`. CMDSTAN is the folder of CmdStan, and POSTERIORDB that of the reference posteriors.
+PY_TORCH, PY_JAX, PY_KERAS and PY_ONNX name interpreters that have the peers, and PY_FLAX_BERT one
+with Flax and `transformers` 4.x. BENCH_ROUNDS (5) is the number of turns that each side of a
+comparison gets. STEPPE_BUILD is the CMake build folder if not `build`.
+CMDSTAN is the folder of CmdStan, and POSTERIORDB that of the reference posteriors.
 """
 
 import argparse
@@ -14,6 +15,7 @@ import cliffs
 import compile_time
 import convolutions
 import eager
+import jax_jit
 import large
 import posteriordb.cases
 import products
@@ -27,6 +29,7 @@ SECTIONS = {
     "race": race.CASES,
     "torch_jit": torch_jit.CASES,
     "large": large.CASES,
+    "jax_jit": jax_jit.CASES,
     "posteriordb": posteriordb.cases.CASES,
     "ranks": ranks.CASES,
     "compile": compile_time.CASES,

@@ -202,7 +202,7 @@ def answer(_exported: str) -> Training:
     )
 
 
-def train_hmm() -> Training:
+def hmm_svi() -> Any:
     """In NumPyro, with one product for all emissions, and the states summed by hand."""
     import numpyro  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
@@ -221,10 +221,13 @@ def train_hmm() -> Training:
         numpyro.factor("y", jax.nn.logsumexp(alpha, 1).sum())
 
     guide, adam = numpyro.infer.autoguide.AutoDelta(model), numpyro.optim.Adam
-    svi = numpyro.infer.SVI(
+    return numpyro.infer.SVI(
         model, guide, adam(workloads.HMM_LEARNING_RATE), numpyro.infer.Trace_ELBO()
     )
-    y = jnp.asarray(workloads.notes())
+
+
+def train_hmm() -> Training:
+    svi, y = hmm_svi(), jnp.asarray(workloads.notes())
     state, compiled = svi.init(jax.random.key(0), y), jax.jit(svi.update)
 
     def step() -> float:

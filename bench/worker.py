@@ -14,7 +14,13 @@ from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
-PEER_VARIABLES = {"torch": "PY_TORCH", "jax": "PY_JAX", "keras": "PY_KERAS", "onnx": "PY_ONNX"}
+PEER_VARIABLES = {
+    "torch": "PY_TORCH",
+    "jax": "PY_JAX",
+    "keras": "PY_KERAS",
+    "onnx": "PY_ONNX",
+    "flax_bert": "PY_FLAX_BERT",
+}
 
 
 class WorkerError(RuntimeError):
