@@ -1,24 +1,30 @@
-"""Checks `steppe explain` on the programs in examples/slow. Usage: gallery.py [NAME ...]
+"""`steppe explain` on the programs in examples/slow.
 
 Each marks its slow line with a comment that names the cause, and takes `--fixed` for the remedy.
 The top finding must name both, and predict the time that the remedy saves within a factor of two.
-PY_TORCH and PY_JAX are the Pythons for those libraries' programs; they must see Steppe too.
 """
 
 import json
 import os
 import re
 import subprocess
-import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from statistics import median
+
+import steppe as sp
+from report import Case, Line, Target, duration
+from timing import take_turns
+from worker import WorkerError, interpreter, why_absent
 
 GALLERY = Path(__file__).parents[1] / "examples" / "slow"
-# Times a program, without the import of its library.
+# Times a program, without the import of its library. PyTorch's optimizers import its compiler.
 TIMER = """
 import contextlib, importlib, io, runpy, sys, time
 _, library, script, *arguments = sys.argv
-importlib.import_module(library)
+importlib.import_module("torch._dynamo" if "torch.optim" in open(script).read() else library)
 sys.argv = [script, *arguments]
 with contextlib.redirect_stdout(io.StringIO()):
     start = time.perf_counter()
@@ -28,45 +34,56 @@ print(time.perf_counter() - start)
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, check=True
-    ).stdout
+    environment = os.environ | {"PYTHONPATH": str(Path(sp.__file__).parents[1])}
+    result = subprocess.run(
+        list(map(str, command)), env=environment, capture_output=True, text=True, check=False
+    )
+    if result.returncode != 0:
+        raise WorkerError(result.stderr)
+    return result.stdout
 
 
-def check(script: Path) -> bool:
-    library = next((name for name in ("torch", "jax") if script.stem.startswith(name)), "steppe")
-    python = sys.executable if library == "steppe" else os.environ.get(f"PY_{library.upper()}")
-    if python is None:
-        print(f"{script.stem:16} skipped: PY_{library.upper()} is not set")
-        return True
-    [(line, cause)] = [
-        (number, match[1])
+def marked_mistake(script: Path) -> str:
+    [mistake] = [
+        f"{match[1]} at line {number}"
         for number, text in enumerate(script.read_text().splitlines(), 1)
         if (match := re.search(r"  # (\w+)$", text))
     ]
+    return mistake
+
+
+def top_finding(python: str, script: Path) -> tuple[str, float]:
     with tempfile.NamedTemporaryFile() as file:
         output_of(python, "-m", "steppe", "explain", "--json", file.name, script)
         findings = json.loads(Path(file.name).read_text())["findings"]
-    slow, fixed = (
-        float(output_of(python, "-c", TIMER, library, script, *flag)) for flag in ([], ["--fixed"])
-    )
-    saved = slow - fixed
-    if findings:
-        top = findings[0]
-        passed = (top["cause"], top["line"]) == (cause, line) and 0.5 <= saved / top["seconds"] <= 2
-        said = f"{top['cause']} at line {top['line']}, predicted {top['seconds'] * 1e3:.0f} ms"
+    if not findings:
+        return "nothing", 0
+    return f"{findings[0]['cause']} at line {findings[0]['line']}", findings[0]["seconds"]
+
+
+def check(script: Path) -> Iterator[Line]:
+    name = f"{script.stem}: error of the prediction"
+    library = next((peer for peer in ("torch", "jax") if script.stem.startswith(peer)), "steppe")
+    python = interpreter(library)
+    if python is None:
+        yield Line(name, detail=why_absent(library))
+        return
+
+    def turn() -> tuple[str, float, float, float]:
+        run = partial(output_of, python, "-c", TIMER, library, script)
+        return *top_finding(python, script), float(run()), float(run("--fixed"))
+
+    named, *times = zip(*take_turns([turn])[0])
+    predicted, slow, fixed = map(median, times)
+    saved, mistake = slow - fixed, marked_mistake(script)
+    wrong = set(named) - {mistake}
+    detail = f"predicted {duration(predicted)}, saved {duration(saved)} of {duration(slow)}"
+    if mistake.startswith("denormals") and saved < slow / 10 and mistake not in named:
+        yield Line(name, detail="denormals cost this processor little, and none were blamed")
+    elif wrong or saved <= 0:
+        yield Line(name, detail=f"found {', '.join(set(named))}; {detail}", failed=True)
     else:
-        # Denormals cost nothing on some processors, and silence is then right.
-        passed, said = cause == "denormals" and saved < 0.1 * slow, "no finding"
-    verdict = "ok" if passed else f"MISS, expected {cause} at line {line}"
-    print(
-        f"{script.stem:16} {said}; saved {saved * 1e3:.0f} of {slow * 1e3:.0f} ms: {verdict}",
-        flush=True,
-    )
-    return passed
+        yield Line(name, max(predicted / saved, saved / predicted), "x", Target("<=", 2), detail)
 
 
-if __name__ == "__main__":
-    scripts = [GALLERY / f"{name}.py" for name in sys.argv[1:]] or sorted(GALLERY.glob("*.py"))
-    results = [check(script) for script in scripts]
-    sys.exit(not all(results))
+CASES: dict[str, Case] = {path.stem: partial(check, path) for path in sorted(GALLERY.glob("*.py"))}

@@ -1,42 +1,70 @@
-"""What a profile costs on two workloads, as the median ratio of calls that take turns."""
+"""What a profile costs, and that it finds nothing wrong with the workloads."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
 from statistics import median
 
 import numpy as np
 
 import steppe as sp
-from steppe import nn, optim
-from steppe.models import BertConfig, BertForQuestionAnswering
-from timing import seconds
+import workloads
+from report import Case, Line, Target
+from timing import ROUNDS, Program, seconds
+from with_steppe import Reviews, compiled_bert, language_step, training_step
 
-TURNS = 9
-
-
-def lstm() -> Callable[[], object]:
-    rnn = nn.LSTM(32, 100, batch_first=True)
-    optimizer = optim.Adam(rnn.parameters())
-    step = sp.jit(lambda x: optimizer.minimize(lambda: rnn(x)[1][0].mean()))
-    x = sp.random.normal(size=(256, 500, 32))
-    return lambda: step(x)
+PAIRS = 8 * ROUNDS
+# A profile has start-up and a report to pay for, which a run shorter than this would mostly show.
+RUN_SECONDS = 0.1
 
 
-def qa() -> Callable[[], object]:
-    answer = sp.jit(BertForQuestionAnswering(BertConfig()).eval())
-    tokens = np.arange(128)[None]
-    return lambda: answer(tokens)
+def tabular() -> Program:
+    return partial(training_step(), *map(sp.asarray, workloads.choices(False)))
 
 
-def ratio(program: Callable[[], object]) -> float:
-    with sp.profile():
-        watched = seconds(program)
-    return watched / seconds(program)
+def qa() -> Program:
+    return partial(compiled_bert(), np.arange(128)[None])
 
 
-if __name__ == "__main__":
-    for workload in (lstm, qa):
-        program = workload()
-        seconds(program, 3)
-        ratios = [ratio(program) for _ in range(TURNS)]
-        spread = f"from {min(ratios):.3f} to {max(ratios):.3f}"
-        print(f"{workload.__name__}: {median(ratios):.3f}x, {spread}")
+def lm() -> Program:
+    return partial(language_step("float32"), *workloads.texts())
+
+
+def tiny_operation() -> Program:
+    return partial(sp.exp, sp.ones(4))
+
+
+def cost(name: str, make: Callable[[], Program], target: Target | None) -> Iterator[Line]:
+    program = make()
+    seconds(program, 2)
+    plain = partial(seconds, program, math.ceil(RUN_SECONDS / seconds(program, 2)))
+    watched = partial(sp.explain, plain)
+    watched()
+    ratios = []
+    for pair in range(PAIRS):
+        taken = {run: seconds(run) for run in ((plain, watched) if pair % 2 else (watched, plain))}
+        ratios.append(taken[watched] / taken[plain])
+    # The sign test's interval for a median.
+    rank = max(round(PAIRS / 2 - math.sqrt(PAIRS)) - 1, 0)
+    ratios.sort()
+    detail = f"95% interval {ratios[rank]:.3f}x to {ratios[-1 - rank]:.3f}x"
+    yield Line(f"{name}: with a profile over without", median(ratios), "x", target, detail)
+
+
+def silence() -> Iterator[Line]:
+    for name, make in {"tabular": tabular, "lstm": Reviews, "qa": qa, "lm": lm}.items():
+        with sp.profile() as report:
+            program, taken = make(), 0.0
+            while taken < 2:
+                taken += seconds(program)
+        causes = ", ".join(finding.cause for finding in report.findings)
+        yield Line(f"{name}: findings", len(report.findings), "", Target("<=", 0), causes)
+
+
+CASES: dict[str, Case] = {
+    "lstm": partial(cost, "lstm", Reviews, Target("<", 1.05)),
+    "qa": partial(cost, "qa", qa, Target("<", 1.05)),
+    "tabular": partial(cost, "tabular", tabular, None),
+    "tiny": partial(cost, "a tiny eager operation", tiny_operation, None),
+    "silence": silence,
+}

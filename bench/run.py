@@ -15,10 +15,12 @@ import cliffs
 import compile_time
 import convolutions
 import eager
+import gallery
 import jax_jit
 import large
 import posteriordb.cases
 import products
+import profile_cost
 import race
 import ranks
 import torch_jit
@@ -37,6 +39,8 @@ SECTIONS = {
     "matmul": products.CASES,
     "conv": convolutions.CASES,
     "cliffs": cliffs.CASES,
+    "gallery": gallery.CASES,
+    "profile": profile_cost.CASES,
 }
 CASES = {
     f"{section}/{name}": case for section, cases in SECTIONS.items() for name, case in cases.items()
