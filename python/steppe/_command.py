@@ -14,6 +14,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, TracebackType
 
+from steppe import distributed
 from steppe._core import _profile
 from steppe._explain import Report, profile
 
@@ -82,12 +83,24 @@ def _run_as_main(script: str, source: bytes, arguments: list[str]) -> None:
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
 
+def _place() -> tuple[int, int]:
+    """This process's rank, and how many there are."""
+    try:
+        return distributed.rank(), distributed.size()
+    except RuntimeError:  # It was launched as one of several, and never joined them.
+        return 0, 1
+
+
 def _deliver(report: Report, outputs: dict[str, Path]) -> None:
+    rank, size = _place()
+    heading = f"Rank {rank} of {size}\n" if size > 1 else ""
+    if rank > 0:
+        outputs = {form: path.with_stem(f"{path.stem}.{rank}") for form, path in outputs.items()}
     # The script may have closed or replaced the streams.
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
     with contextlib.suppress(OSError, ValueError):
-        print(f"\n{report}", file=sys.__stderr__, flush=True)
+        print(f"\n{heading}{report}\n", end="", file=sys.__stderr__, flush=True)
     for form, path in outputs.items():
         try:
             report._save(path, form)

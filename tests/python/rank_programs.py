@@ -295,6 +295,18 @@ def check_disagreements():
             dist.init(MPI.COMM_WORLD)
 
 
+def check_profile():
+    x = sp.ones(4)
+    for mode in MODES:
+        total = mode(lambda x: dist.all_reduce(x))
+        total(x)
+        with sp.profile() as report:
+            total(x)
+        data = report.to_dict()
+        assert data["split"]["communicating"] == data["total"]["uncounted"] > 0
+        assert sum(data["split"].values()) == pytest.approx(data["seconds"])
+
+
 def everything(folder):
     check_setup()
     check_values()
@@ -305,6 +317,7 @@ def everything(folder):
     check_other_steps()
     if SIZE > 1:
         check_overlap()
+        check_profile()
         check_checkpoints(folder)
         check_disagreements()
 

@@ -1,5 +1,6 @@
 """A launch takes a second, so each does many checks; they are in rank_programs.py."""
 
+import json
 import os
 import re
 import shutil
@@ -60,6 +61,22 @@ def test_the_language_model_resumes_on_other_ranks(tmp_path):
         result = launch(ranks, *options, program=example)
         assert result.returncode == 0, result.stderr
         assert re.findall(r"step (\d+):", result.stdout) == list(map(str, range(first, last + 1)))
+
+
+@needs_mpi
+def test_each_rank_is_explained_with_its_time_in_collectives(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import steppe as sp\nfrom steppe import distributed as dist\ndist.init()\n"
+        "x = sp.ones(10 + dist.rank())\ndist.all_reduce((x + x)[:2])\n"
+    )
+    result = launch(2, "steppe", "explain", "--json", tmp_path / "out.json", script, program="-m")
+    assert result.returncode == 0, result.stderr
+    for rank, name in enumerate(["out.json", "out.1.json"]):
+        report = json.loads((tmp_path / name).read_text())
+        assert f"Rank {rank} of 2\nTook " in result.stderr
+        assert report["total"]["flops"] == 10 + rank
+        assert report["split"]["communicating"] > 0
 
 
 @pytest.fixture
