@@ -30,7 +30,9 @@ BACKWARD = _IN_LIBRARY = 1 << 31
 # Time in these is the price of a step, and not other work that the user could move elsewhere.
 _ARRAY_LIBRARIES = (
     *(f"steppe.{name}" for name in ("_grad", "_jit", "jax", "nn", "optim", "prob", "torch")),
-    *(f"torch.{name}" for name in ("autograd", "nn", "optim")),
+    *(f"torch.{name}" for name in ("autograd", "distributions", "jit", "nn", "optim")),
+    "pyro.",
+    "steppe._explain_torch_script",
 )
 # What is in the names of the files that `torch.compile` writes.
 _GENERATED = re.compile("<eval_with_key>|torchinductor_")

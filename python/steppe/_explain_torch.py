@@ -6,7 +6,7 @@ import logging
 import re
 import sys
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from statistics import median
 from time import perf_counter
@@ -17,23 +17,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from steppe._core import _profile
 from steppe._explain import BACKWARD, encodable, users_line
-from steppe._explain_torch_work import (
-    copy_of,
-    count_work,
-    denormal_share,
-    find_waste,
-    is_countable,
-    is_plain,
-    tensors_in,
-)
+from steppe._explain_torch_denormals import Denormals
+from steppe._explain_torch_script import Scripts
+from steppe._explain_torch_work import count_work, find_waste, is_countable, is_plain, tensors_in
 
 # How many operations are remembered, to match a derivative or a repeat with.
 _MEMORY = 1 << 17
 # Looking at an operation's values takes about as long as this.
 _WORTH_LOOKING = 50e-6
 _REHEARSALS = 9
-# Two runs of one operation may differ by this share of their time.
-_NOISE = 0.2
+_GAUGE_EVERY = 32
+# However well the drag is known, this share of an operation's time is its own.
+_LEAST_OWN = 0.05
 _NO_WORK = (0, 0, 0, 0)
 
 
@@ -76,19 +71,39 @@ class _Values:
         return number, value.storage_offset(), value.shape, value.stride(), value.dtype
 
 
+class _Pace:
+    """Times a fixed task now and then, since a shared machine's speed drifts.
+
+    Watching costs ten times a tiny operation, so a price in seconds would soon be off by more
+    than what it is meant to uncover.
+    """
+
+    def __init__(self) -> None:
+        self._operand = torch.ones(4)
+        self._recent: deque[float] = deque(maxlen=9)
+        self.seconds = 0.0
+
+    def measure(self) -> None:
+        x, start = self._operand, perf_counter()
+        count_work("add", (), [x, x], tensors_in([torch.ops.aten.add.Tensor(x, x)]))
+        self._recent.append(perf_counter() - start)
+        self.seconds = median(self._recent)
+
+
 class _Operations(TorchDispatchMode):  # type: ignore[misc]
     supports_higher_order_operators = True
 
     def __init__(self) -> None:
         super().__init__()
-        # What watching adds to an operation's own time, and to the way there and back.
+        # What watching adds to an operation's own time, and to the way there and back, in paces.
         self._drag = self._detour = 0.0
+        self._pace = _Pace()
         self._reported = 0
         self._values = _Values()
         # By the number of an autograd node: its line, and whether its work was a repeat.
         self._nodes: OrderedDict[int, tuple[int, bool]] = OrderedDict()
-        # By line and operation: how often it met denormals, and the share of its time they cost.
-        self._denormals: OrderedDict[tuple[int, str], tuple[int, float]] = OrderedDict()
+        self._denormals = Denormals()
+        self.scripts = Scripts()
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -110,29 +125,41 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
             with self:
                 program()
 
-        drags, detours = [], []
-        for _ in range(_REHEARSALS):
+        def rehearse() -> tuple[float, float]:
             bare, before = min(_seconds(program), _seconds(program)), self._reported
             running, outside = _profile.rehearse(watched)
-            drags.append((running - bare) / (self._reported - before))
-            detours.append(outside / (self._reported - before))
-        self._drag, self._detour = median(drags), median(detours)
+            paces = (self._reported - before) * self._pace.seconds
+            return (running - bare) / paces, outside / paces
+
+        self._drag, self._detour = map(median, zip(*(rehearse() for _ in range(_REHEARSALS))))
+        # No time is negative, so errors do not cancel, and some excess is left.
+        self._drag += median(sum(rehearse()) for _ in range(_REHEARSALS))
 
     def __torch_dispatch__(self, operation: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        self.scripts.before_operation()
         start = perf_counter()
-        result = operation(*args, **kwargs)
+        try:
+            result = operation(*args, **kwargs)
+        except RuntimeError as error:
+            if "Expected a value of type 'Tensor'" not in str(error):
+                raise
+            result = operation(*_rewrapped(operation, args), **kwargs)
         end = perf_counter()
         if hasattr(operation, "overloadpacket"):
             # A strange tensor may refuse to be looked at, and must not stop the script.
             with contextlib.suppress(RuntimeError, TypeError, IndexError):
                 self._report(operation, args, kwargs, result, start, end)
+        self.scripts.after_operation()
         return result
 
     def _report(
         self, operation: Any, args: Any, kwargs: Any, result: Any, start: float, end: float
     ) -> None:
-        name, seconds = operation.overloadpacket.__name__, end - start - self._drag
+        if self._reported % _GAUGE_EVERY == 0:
+            self._pace.measure()
+        name, pace = operation.overloadpacket.__name__, self._pace.seconds
+        seconds = max(end - start - self._drag * pace, (end - start) * _LEAST_OWN)
         inputs, outputs = tensors_in([args, [*kwargs.values()]]), tensors_in([result])
         node = torch._C._current_autograd_node()
         known = None if node is None else self._nodes.get(node._sequence_nr())
@@ -155,7 +182,7 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
                 repeat = self._values.repeats(operation, (args, [*kwargs.items()]), outputs)
             if repeatable and outputs and seconds > _WORTH_LOOKING:
                 mark, shapes = find_waste(operation, name, inputs, outputs[0])
-                self._weigh_denormals(line, operation, args, kwargs, inputs, seconds)
+                self._denormals.weigh(line, operation, args, kwargs, inputs + outputs, seconds)
         if node is None and any(x.requires_grad for x in inputs):
             self._note_node(line, repeat)
         if repeat:
@@ -166,7 +193,7 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
             mark = "widening"
         source = line if node is None else line | BACKWARD
         self._reported += 1
-        overhead = perf_counter() - start - seconds + self._detour
+        overhead = perf_counter() - start - seconds + self._detour * pace
         _profile.add_operation(source, name, seconds, overhead, work, wide, mark, shapes)
 
     def _note_node(self, line: int, repeat: bool) -> None:
@@ -175,26 +202,14 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
         if number not in self._nodes:
             _remember(self._nodes, number, (line, repeat))
 
-    def _weigh_denormals(
-        self, line: int, operation: Any, args: Any, kwargs: Any, inputs: list[Any], seconds: float
-    ) -> None:
-        """What they cost depends on the processor, so now and then it runs again without them."""
-        share = max(map(denormal_share, inputs))
-        if share < 0.01:
-            return
-        count, lost = self._denormals.get((line, str(operation)), (0, 0.0))
-        # Their share may be growing, so it runs again on the 1st, 2nd, 4th ... and each 32nd time.
-        if count & (count - 1) == 0 or count % 32 == 0:
-            slow, quick = (
-                _time_on_copies(operation, args, kwargs, flush) for flush in (False, True)
-            )
-            lost = max(1 - quick / slow, 0)
-        _remember(self._denormals, (line, str(operation)), (count + 1, lost))
-        name = operation.overloadpacket.__name__
-        evidence = f"An operand of {name} has denormals, and it ran faster with zeros for those."
-        remedy = "Call torch.set_flush_denormal(True) before any other operation."
-        if lost > _NOISE:
-            _profile.note(line, "denormals", lost * seconds, evidence, remedy)
+
+def _rewrapped(operation: Any, args: Any) -> Iterator[Any]:
+    """A mode is given numbers for TorchScript's scalar tensors, which few operations take."""
+    for value, formal in zip(args, operation._schema.arguments):
+        if isinstance(formal.type, torch.TensorType) and isinstance(value, int | float):
+            yield torch.tensor(value, dtype=type(value))
+        else:
+            yield value
 
 
 def _is_unrepeatable(operation: Any, name: str) -> bool:
@@ -207,25 +222,17 @@ def _is_unrepeatable(operation: Any, name: str) -> bool:
     )
 
 
-def _seconds(function: Callable[..., object], /, *args: object, **kwargs: object) -> float:
+def _seconds(program: Callable[[], object]) -> float:
     start = perf_counter()
-    function(*args, **kwargs)
+    program()
     return perf_counter() - start
-
-
-def _time_on_copies(operation: Any, args: Any, kwargs: Any, flush: bool) -> float:
-    def once() -> float:
-        keywords = {key: copy_of(value, flush=flush) for key, value in kwargs.items()}
-        return _seconds(operation, *copy_of(args, flush=flush), **keywords)
-
-    return min(once(), once())
 
 
 @contextlib.contextmanager
 def watch_operations() -> Iterator[None]:
     mode = _Operations()
     mode.calibrate()
-    with mode:
+    with mode, mode.scripts.watching():
         yield
 
 

@@ -8,7 +8,7 @@ import torch
 # These are the engine's own bounds for a wasteful array.
 _LARGE = 1 << 18
 _OUTER_GROWTH = 64
-_SAMPLES = 256
+SAMPLES = 256
 # For each product, the place of its left operand.
 _PRODUCTS = {"mm": 0, "bmm": 0, "mv": 0, "dot": 0, "addmm": 1, "baddbmm": 1, "addmv": 1}
 _LOOKUPS = frozenset({"embedding", "index", "index_select", "gather"})
@@ -102,30 +102,10 @@ def _is_nearly_empty(tensor: Any) -> bool:
     """Only of a constant 0/1 matrix, since what follows a ReLU may be mostly zeros too."""
     if tensor.numel() < _LARGE or tensor.requires_grad:
         return False
-    sample = _sample(tensor)
+    sample = sample_of(tensor)
     filled = sample[sample != 0]
-    return len(filled) <= _SAMPLES // 20 and bool((filled == 1).all())
+    return len(filled) <= SAMPLES // 20 and bool((filled == 1).all())
 
 
-def _sample(tensor: Any) -> Any:
-    return tensor.take(torch.arange(_SAMPLES) * 2654435761 % tensor.numel())
-
-
-def _is_denormal(tensor: Any) -> Any:
-    return (tensor != 0) & (tensor.abs() < torch.finfo(tensor.dtype).tiny)
-
-
-def denormal_share(tensor: Any) -> float:
-    if tensor.dtype not in (torch.float32, torch.float64) or tensor.numel() < _SAMPLES:
-        return 0
-    return float(_is_denormal(_sample(tensor)).sum()) / _SAMPLES
-
-
-def copy_of(value: Any, *, flush: bool) -> Any:
-    """An argument that an operation may overwrite, with zeros for its denormals if `flush`."""
-    if isinstance(value, list | tuple):
-        return [copy_of(item, flush=flush) for item in value]
-    if not isinstance(value, torch.Tensor):
-        return value
-    copy = value.clone()
-    return copy.masked_fill_(_is_denormal(copy) & flush, 0) if copy.is_floating_point() else copy
+def sample_of(tensor: Any) -> Any:
+    return tensor.take(torch.arange(SAMPLES) * 2654435761 % tensor.numel())

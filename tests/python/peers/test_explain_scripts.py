@@ -42,7 +42,7 @@ def test_pytorchs_wasteful_work_is_found_and_unknown_work_is_not_judged(tmp_path
     source = """import itertools, torch, steppe._explain_torch as watcher
 from steppe._core import _profile
 seen = []
-watcher.perf_counter = lambda ticks=itertools.count(): next(ticks)
+watcher.perf_counter, watcher._GAUGE_EVERY = itertools.count().__next__, 1 << 30
 _profile.add_operation = lambda _, name, *rest: seen.append((name, rest[2][0], rest[4]))
 column, eye = torch.ones(512, 1), torch.eye(512)
 layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval().requires_grad_(False)
@@ -58,22 +58,54 @@ print([(name, mark) for name, _, mark in seen if mark], seen[-1][1])
 
 
 def test_denormals_are_blamed_only_for_what_a_run_without_them_saves(tmp_path):
-    # On this made-up processor, denormals take a multiplication four times as long.
+    # On this made-up processor, denormals take any operation but an addition four times as long.
     source = """import itertools, torch, steppe._explain_torch as watcher
-def seconds(operation, x, *_):
-    return 4 if "mul" in str(operation) and ((x != 0) & (x < 1e-38)).any() else 1
+import steppe._explain_torch_denormals as denormals
+def seconds(operation, args, kwargs):
+    results = watcher.tensors_in([operation(*args, **kwargs)])
+    return 4 if "add" not in str(operation) and any(map(denormals._has_denormals, results)) else 1
 x, y = torch.full((512,), 1e-40), torch.ones(512)
-watcher._seconds = seconds
-watcher.perf_counter = lambda ticks=itertools.count(): next(ticks)
+torch.manual_seed(0)
+lstm, words = torch.nn.LSTM(4, 4), torch.randn(500, 1, 4, requires_grad=True)
+denormals._seconds = seconds
+watcher.perf_counter, watcher._GAUGE_EVERY = itertools.count().__next__, 1 << 30
 x.mul_(2)
-x + 1
+x + x
 y.mul_(2)
-print(round(x[0].item() * 1e40))
+last = lstm(words)[1][0]
+last.sum().backward()
+print(round(x[0].item() * 1e40), bool(y[0] * 1e-40 > 0))
 """
     report, output = explain(tmp_path, "torch", source)
-    assert output == "2\n"
-    [finding] = [finding for finding in report["findings"] if finding["cause"] == "denormals"]
-    assert (finding["line"], finding["seconds"]) == (7, pytest.approx(0.75, abs=0.01))
+    assert output == "2 True\n"  # The script's tensors and its mode are as it left them.
+    found = {f["line"]: f["seconds"] for f in report["findings"] if f["cause"] == "denormals"}
+    assert found.keys() == {11, 14}
+    assert found[11] == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_loop_that_torchscript_unrolled_is_named_and_torch_compiles_guard_is_quoted(tmp_path):
+    source = """import torch, steppe._explain_torch_script as watcher
+from steppe._core import _profile
+def loop(x, steps: int = 60):
+    for _ in range(steps):
+        x = x.sin() + 1
+    return x
+x, notes = torch.ones(2), set()
+watcher._LEAST_PAUSE = 0
+_profile.note = lambda *note: notes.add((note[0], note[3])) if note[1] == "unrolled_loop" else None
+torch.jit.script(loop)(x)
+assert not notes
+assert torch.jit.trace(loop, x, check_trace=False)(x).equal(loop(x))
+[(line, evidence)] = notes
+assert line == watcher.source_id(__file__, 5) and "about 60 times" in evidence
+_profile.add_compile = lambda _, function, seconds, reason, anew: print(reason)
+scale = torch.compile(lambda x, how: x * len(how), backend="eager")
+scale(x, "a"), scale(x, "a"), scale(x, "bc")
+"""
+    _, output = explain(tmp_path, "torch", source)
+    first, second = output.splitlines()
+    assert first == "None"
+    assert "how == 'a'" in second
 
 
 def test_jax_compiles_are_counted_and_its_log_stays_quiet(tmp_path):
