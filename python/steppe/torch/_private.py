@@ -21,13 +21,19 @@ def obstacle() -> str | None:
         return f"PyTorch {_VERSION} is not supported, only {', '.join(SUPPORTED_VERSIONS)}"
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "a torch.func transform or forward-mode differentiation is active"
-    if torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack():
+    if torch._C._len_torch_function_stack() or _has_dispatch_mode():
         return "a torch function mode or dispatch mode is active"
     if torch.jit.is_tracing():
         return "torch.jit.trace is running"
     if any(getattr(modules, name) for name in _GLOBAL_HOOKS):
         return "a global module hook is registered"
     return None
+
+
+def _has_dispatch_mode() -> bool:
+    """Other than that of `steppe explain`, which only watches."""
+    modes = map(torch._C._get_dispatch_stack_at, range(torch._C._len_torch_dispatch_stack()))
+    return any(not type(mode).__module__.startswith("steppe.") for mode in modes)
 
 
 def has_hooks(module: Any) -> bool:

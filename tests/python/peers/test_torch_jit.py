@@ -25,6 +25,7 @@ from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 from torch_support import assert_same, check, rand  # noqa: E402
 
 import steppe as sp  # noqa: E402
+from steppe._explain_torch import watch_operations  # noqa: E402
 from steppe.torch import FallbackError, _private, _state, jit  # noqa: E402
 
 
@@ -473,6 +474,11 @@ def test_a_profile_hears_of_a_fallback_at_its_innermost_line():
     (finding,) = [f for f in sp.explain(net, rand(2, 4)).findings if f.cause == "fallback"]
     assert "item()" in finding.text and "reads a tensor's value" in finding.evidence
     assert finding.seconds >= 0.1 and net.stats.fallbacks == 2
+
+
+def test_the_explain_command_causes_no_fallback():
+    with sp.profile(), watch_operations():
+        check(mlp(), rand(2, 4))
 
 
 def test_hooks_run_on_every_call():
