@@ -13,8 +13,10 @@ from pyro.infer import traceenum_elbo
 from pyro.infer.autoguide import AutoGuide
 from pyro.ops import einsum
 from pyro.ops.einsum import torch_log
+from pyro.ops.rings import LogRing
 from pyro.poutine.trace_messenger import TraceMessenger
 
+from steppe.torch import _log_einsum
 from steppe.torch._compiled import Compiled
 from steppe.torch._report import JitStats
 from steppe.torch._sizes import Ratio, Symbol
@@ -24,13 +26,6 @@ __all__ = ["TraceEnum_ELBO", "Trace_ELBO"]
 
 # What a symbolic size is taken to be, where it decides speed only.
 _NOMINAL_SIZE = 64
-
-
-def _safe_log(x: Any) -> Any:
-    """Pyro's, which is a custom autograd function: a logarithm whose derivative stays finite."""
-    fixed = x.detach()
-    return fixed.log() + (x - fixed) / fixed.clamp(min=torch.finfo(x.dtype).eps)
-
 
 _pyros_expression = einsum.contract_expression
 _pyros_common_scale = traceenum_elbo._get_common_scale
@@ -57,7 +52,8 @@ def _common_scale(scales: list[Any]) -> Any:
 
 
 _REPLACEMENTS = (
-    (torch_log, "safe_log", _safe_log),
+    (torch_log, "einsum", _log_einsum.einsum),
+    (LogRing, "_backend", _log_einsum.__name__),
     (einsum, "contract_expression", _contract_expression),
     (traceenum_elbo, "_get_common_scale", _common_scale),
 )
