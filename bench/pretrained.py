@@ -18,7 +18,9 @@ from report import Line, Target, Text
 from steppe import models
 
 torch, transformers = import_module("torch"), import_module("transformers")
-QA = argparse.Namespace(**runpy.run_path(str(Path(__file__).parents[1] / "examples" / "qa.py")))
+EXAMPLES = Path(__file__).parents[1] / "examples"
+sys.path.append(str(EXAMPLES))
+QA = argparse.Namespace(**runpy.run_path(str(EXAMPLES / "qa.py")))
 ENCODERS = ["google-bert/bert-base-uncased", "FacebookAI/roberta-base"]
 CLOSE = Target("<=", 1e-3)
 

@@ -10,10 +10,11 @@
 #include <cstdlib>
 #include <limits>
 #include <map>
+#include <memory>
+#include <optional>
 #include <ranges>
 #include <set>
 #include <span>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@
 #endif
 #define CSV_IO_NO_THREAD
 #include <libfccp/csv.h>
+
+#include "text_file.h"
 
 namespace {
 
@@ -36,16 +39,6 @@ using Group = std::vector<std::vector<double>>;
 constexpr int kSteps = 5000;
 constexpr size_t kGroupsPerBatch = 256;
 
-template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
-}
-
-std::string lowercase(std::string text) {
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return text;
-}
-
 Strings split(const std::string& text, char separator) {
   Strings parts;
   for (const auto part : std::views::split(text, separator)) {
@@ -54,56 +47,67 @@ Strings split(const std::string& text, char separator) {
   return parts;
 }
 
-double to_number(const std::string& text, const std::string& what) {
+std::optional<double> parse_number(std::string text, char decimal_mark) {
+  if (decimal_mark != '.' && text.find('.') != std::string::npos) return {};
+  std::ranges::replace(text, decimal_mark, '.');
   char* end = nullptr;
   const double value = std::strtod(text.c_str(), &end);
-  if (text.empty() || *end != '\0' || !std::isfinite(value)) {
-    refuse("{} must be a number such as 1234.5: '{}'", what, text);
-  }
+  if (text.empty() || *end != '\0' || !std::isfinite(value)) return {};
   return value;
 }
 
-/// The next line that is not blank; empty at the end. The library's `CSVReader` fixes the number of
-/// columns at compile time, so this uses its policies directly.
-Strings read_cells(io::LineReader& reader) try {
-  using Quotes = io::double_quote_escape<',', '"'>;
-  using Spaces = io::trim_chars<' ', '\t'>;
-  while (char* line = reader.next_line()) {
-    Strings cells;
-    for (bool more = true; more;) {
-      char* begin = line;
-      char* end = begin + (Quotes::find_next_column_end(begin) - begin);
-      if (std::find(begin, end, '\r') != end) refuse("lines must end with LF or CRLF, not CR");
-      more = *end != '\0';
-      line = end + 1;
-      Spaces::trim(begin, end);
-      Quotes::unescape(begin, end);
-      Spaces::trim(begin, end);
-      cells.push_back(lowercase({begin, end}));
-    }
-    if (!std::ranges::all_of(cells, &std::string::empty)) return cells;
-  }
-  return {};
-} catch (const io::error::escaped_string_not_closed&) {
-  refuse("line {}: a quoted cell must end on its line", reader.get_file_line());
+double to_number(const std::string& text, const std::string& what, char decimal_mark = '.') {
+  const std::optional<double> value = parse_number(text, decimal_mark);
+  if (!value) refuse("{} must be a number such as 1234{}5: '{}'", what, decimal_mark, text);
+  return *value;
 }
 
-/// One line of the file. Column names and labels ignore case and surrounding spaces.
+/// The cells of a line, or none if it leaves a quote open. The library's `CSVReader` fixes the
+/// number of columns at compile time, so this uses its policies directly.
+template <char kSeparator>
+Strings cells_of(std::string line) try {
+  using Quotes = io::double_quote_escape<kSeparator, '"'>;
+  using Spaces = io::trim_chars<' ', '\t'>;
+  Strings cells;
+  for (char* next = line.data(); next != nullptr;) {
+    char* begin = next;
+    char* end = begin + (Quotes::find_next_column_end(begin) - begin);
+    next = *end == '\0' ? nullptr : end + 1;
+    Spaces::trim(begin, end);
+    Quotes::unescape(begin, end);
+    Spaces::trim(begin, end);
+    cells.push_back(lowercase({begin, end}));
+  }
+  return cells;
+} catch (const io::error::escaped_string_not_closed&) {
+  return {};
+}
+
+/// Column names and labels ignore case and surrounding spaces.
+struct Format {
+  Strings header;
+  Strings (*split)(std::string line);
+  char decimal_mark = '.';
+};
+
+/// One line of the file.
 struct Row {
-  unsigned line;
-  const Strings* header;
+  size_t line;
+  std::shared_ptr<const Format> format;
   Strings cells;
 
   const std::string& text(const std::string& column) const {
-    if (std::ranges::count(*header, column) != 1) {
-      refuse("the header must name '{}' once, among commas: {}", column, *header);
+    const Strings& header = format->header;
+    if (std::ranges::count(header, column) != 1) {
+      refuse("the header must name '{}' once: {}", column, header);
     }
-    const std::string& cell = cells[std::ranges::find(*header, column) - header->begin()];
+    const std::string& cell = cells[std::ranges::find(header, column) - header.begin()];
     if (cell.empty()) refuse("line {}: '{}' is empty", line, column);
     return cell;
   }
   double number(const std::string& column) const {
-    return to_number(text(column), fmt::format("line {}: '{}'", line, column));
+    const std::string what = fmt::format("line {}: '{}'", line, column);
+    return to_number(text(column), what, format->decimal_mark);
   }
   double feature(const std::string& feature, const std::string& alt_column) const {
     const size_t colon = feature.rfind(':');
@@ -115,6 +119,41 @@ struct Row {
     return total;
   }
 };
+
+/// The first line that names `column`, which skips any title, and the format that it shows.
+std::pair<size_t, Format> find_header(const Strings& lines, const std::string& column) {
+  for (size_t index = 0; index < lines.size(); ++index) {
+    for (const auto split : {cells_of<','>, cells_of<';'>, cells_of<'\t'>}) {
+      const Strings cells = split(lines[index]);
+      if (cells.size() > 1 && std::ranges::count(cells, column) > 0) return {index, {cells, split}};
+    }
+  }
+  refuse("no header names '{}', among commas, semicolons or tabs; see --group", column);
+}
+
+std::vector<Row> read_rows(const std::string& file, const std::string& column) {
+  const Strings lines = read_lines(file);
+  const auto [start, found] = find_header(lines, column);
+  const auto format = std::make_shared<Format>(found);
+  const auto has_comma = [](const std::string& cell) {
+    return cell.find(',') != std::string::npos && parse_number(cell, ',');
+  };
+  std::vector<Row> rows;
+  for (size_t line = start + 2; line <= lines.size(); ++line) {
+    const Strings cells = found.split(lines[line - 1]);
+    if (cells.empty()) refuse("line {}: a quoted cell must end on its line", line);
+    if (std::ranges::all_of(cells, &std::string::empty)) continue;
+    if (cells.size() != found.header.size()) {
+      refuse("line {} has {} cells, not {}", line, cells.size(), found.header.size());
+    }
+    // Spreadsheets write semicolons where a comma is the decimal mark.
+    if (found.split == cells_of<';'> && std::ranges::any_of(cells, has_comma)) {
+      format->decimal_mark = ',';
+    }
+    rows.push_back({line, format, cells});
+  }
+  return rows;
+}
 
 bool passes_filters(const Row& row, const Flags& flags) {
   const std::string& where = flags.at("--where");
@@ -128,15 +167,9 @@ bool passes_filters(const Row& row, const Flags& flags) {
 
 std::vector<Group> read_groups(const std::string& file, const Flags& flags,
                                const Strings& features) {
-  io::LineReader reader(file);
-  const Strings header = read_cells(reader);
   Strings names;
   std::map<std::string, std::vector<Row>> rows;
-  for (Strings cells = read_cells(reader); !cells.empty(); cells = read_cells(reader)) {
-    const Row row{reader.get_file_line(), &header, cells};
-    if (cells.size() != header.size()) {
-      refuse("line {} has {} cells and the header has {}", row.line, cells.size(), header.size());
-    }
+  for (const Row& row : read_rows(file, flags.at("--group"))) {
     const std::string& name = row.text(flags.at("--group"));
     if (!rows.contains(name)) names.push_back(name);
     rows[name].push_back(row);

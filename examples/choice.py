@@ -8,10 +8,14 @@ With no --features, it fits the published model of the ModeCanada travel survey.
 import argparse
 import csv
 import math
+import re
 import sys
 from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+from text_file import read_lines
 
 import steppe as sp
 from steppe import nn, optim
@@ -26,29 +30,33 @@ STEPS = 5000
 GROUPS_PER_BATCH = 256
 
 
+@dataclass
 class Row:
     """One line of the file. Column names and labels ignore case and surrounding spaces."""
 
-    def __init__(self, line: int, header: list[str], cells: list[str]) -> None:
-        if len(cells) != len(header):
-            raise ValueError(f"line {line} has {len(cells)} cells and the header has {len(header)}")
-        self.line, self.header, self.cells = line, header, cells
+    line: int
+    header: list[str]
+    cells: list[str]
+    decimal_mark: str
 
     def text(self, column: str) -> str:
         if self.header.count(column) != 1:
-            raise ValueError(f"the header must name '{column}' once, among commas: {self.header}")
+            raise ValueError(f"the header must name '{column}' once: {self.header}")
         if not (cell := self.cells[self.header.index(column)]):
             raise ValueError(f"line {self.line}: '{column}' is empty")
         return cell
 
     def number(self, column: str) -> float:
-        cell = self.text(column)
+        cell, mark = self.text(column), self.decimal_mark
         try:
-            if math.isfinite(value := float(cell)):
+            value = float(cell.replace(mark, "."))
+            if math.isfinite(value) and (mark == "." or "." not in cell):
                 return value
         except ValueError:
             pass
-        raise ValueError(f"line {self.line}: '{column}' must be a number such as 1234.5: '{cell}'")
+        raise ValueError(
+            f"line {self.line}: '{column}' must be a number such as 1234{mark}5: '{cell}'"
+        )
 
     def feature(self, feature: str, alt_column: str) -> float:
         alternative, _, columns = feature.rpartition(":")
@@ -57,16 +65,43 @@ class Row:
         return sum(1 if column == "1" else self.number(column) for column in columns.split("+"))
 
 
+def tidy(cells: list[str]) -> list[str]:
+    return [cell.strip().lower() for cell in cells]
+
+
+def find_header(lines: list[str], column: str) -> tuple[int, str]:
+    """The first line that names `column`, which skips any title, and what separates its cells."""
+    for index, line in enumerate(lines):
+        for separator in ",;\t":
+            cells = tidy(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            if len(cells) > 1 and column in cells:
+                return index, separator
+    raise ValueError(f"no header names '{column}', among commas, semicolons or tabs; see --group")
+
+
+def read_rows(file: Path, column: str) -> list[Row]:
+    lines = [line.decode(errors="backslashreplace") + "\n" for line in read_lines(file)]
+    start, separator = find_header(lines, column)
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    header = tidy(next(reader))
+    table = [(start + reader.line_num, tidy(cells)) for cells in reader]
+    # Spreadsheets write semicolons where a comma is the decimal mark.
+    has_commas = separator == ";" and any(
+        re.fullmatch(r"[-+]?\d+,\d+", cell) for _, cells in table for cell in cells
+    )
+    mark = "," if has_commas else "."
+    rows = [Row(line, header, cells, mark) for line, cells in table if any(cells)]
+    for row in rows:
+        if len(row.cells) != len(header):
+            raise ValueError(f"line {row.line} has {len(row.cells)} cells, not {len(header)}")
+    return rows
+
+
 def read_groups(args: argparse.Namespace) -> list[np.ndarray]:
     """The features of each group that passes the filters, with the chosen row first."""
     rows: dict[str, list[Row]] = defaultdict(list)
-    with open(args.file, newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        reader = csv.reader(file, skipinitialspace=True)
-        lines = ([cell.strip().lower() for cell in line] for line in reader)
-        header = next(filter(any, lines), [])
-        for cells in filter(any, lines):
-            row = Row(reader.line_num, header, cells)
-            rows[row.text(args.group)].append(row)
+    for row in read_rows(args.file, args.group):
+        rows[row.text(args.group)].append(row)
 
     groups = []
     column, _, wanted = args.where.partition("=")
@@ -131,7 +166,7 @@ def fit(groups: list[np.ndarray], features: list[str], device: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
+    parser.add_argument("file", type=Path)
     for flag, default, text in [
         ("--group", "case", "the column that names each row's group"),
         ("--choice", "choice", "the column that is 1 for the chosen row and 0 for the others"),
@@ -150,7 +185,7 @@ def main() -> None:
         fit(read_groups(args), args.features, args.device)
     except sp.DeviceError as error:
         sys.exit(str(error))
-    except (OSError, ValueError, csv.Error) as error:
+    except (ValueError, csv.Error) as error:
         sys.exit(f"{args.file}: {error}")
 
 

@@ -51,7 +51,7 @@ def model(rolls: sp.Array, lengths: sp.Array, states: int) -> None:
 
 
 def fit(file: Path, states: int, steps: int) -> None:
-    splits = json.loads(file.read_text())
+    splits = json.loads(file.read_bytes())
     train, test = piano_rolls(splits["train"]), piano_rolls(splits["test"])
 
     sp.random.seed(0)

@@ -4,22 +4,18 @@
 #include <fmt/format.h>
 #include <steppe/steppe.h>
 #include <unistd.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cctype>
-#include <cerrno>
 #include <charconv>
 #include <chrono>
 #include <cstdio>
 #include <map>
-#include <memory>
-#include <sstream>
-#include <stdexcept>
 #include <string>
-#include <system_error>
 #include <unordered_map>
 #include <vector>
+
+#include "text_file.h"
 
 namespace {
 
@@ -52,25 +48,6 @@ struct Classifier : sp::nn::Module {
   sp::nn::Dropout drop = add_module("drop", sp::nn::Dropout(kDropout));
 };
 
-template <class... Args>
-[[noreturn]] void refuse(fmt::format_string<Args...> format, Args&&... args) {
-  throw std::runtime_error(fmt::format(format, std::forward<Args>(args)...));
-}
-
-/// The text of a plain or gzipped file, with no byte order mark and with lines that end in LF.
-std::string read_text(const char* path) {
-  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(gzopen(path, "rb"), gzclose);
-  if (!file) refuse("{}: cannot be read: {}", path, std::generic_category().message(errno));
-  std::string text;
-  for (int c = 0, previous = 0; (c = gzgetc(file.get())) != -1; previous = c) {
-    if (c != '\n' || previous != '\r') text += c == '\r' ? '\n' : static_cast<char>(c);
-  }
-  int status = Z_OK;
-  const char* reason = gzerror(file.get(), &status);
-  if (status != Z_OK) refuse("{}; it cannot be read", reason);
-  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
-}
-
 std::vector<std::string> words_of(std::string_view text) {
   std::vector<std::string> words;
   bool in_word = false;
@@ -89,16 +66,18 @@ struct Review {
 
 std::vector<Review> read_reviews(const char* path) {
   std::vector<Review> reviews;
-  std::istringstream lines(read_text(path));
-  std::string line;
-  for (int number = 1; std::getline(lines, line); ++number) {
-    if (line.find_first_not_of(" \t") == std::string::npos) continue;
-    const size_t tab = std::min(line.find('\t'), line.size());
-    std::string label = line.substr(0, tab);
+  for (int64_t number = 0; const std::string& line : read_lines(path)) {
+    ++number;
+    if (line.find_first_not_of(" \t,;\"") == std::string::npos) continue;
+    const char* separators = line.find('\t') == std::string::npos ? ",;" : "\t";
+    const size_t end = std::min(line.find_first_of(separators), line.size());
+    std::string label = lowercase(line.substr(0, end));
     std::erase_if(label, [](char c) { return c == ' ' || c == '"'; });
-    reviews.push_back({label == "1" ? 1.0F : 0.0F, words_of(line.substr(tab))});
-    if ((label != "0" && label != "1") || reviews.back().words.empty()) {
-      refuse("{}: line {} must be 0 or 1, a tab and English words, in UTF-8", path, number);
+    if (label == "label" || label == "sentiment") continue;
+    const bool is_good = label == "1" || label == "1.0";
+    reviews.push_back({is_good ? 1.0F : 0.0F, words_of(line.substr(end))});
+    if (!(is_good || label == "0" || label == "0.0") || reviews.back().words.empty()) {
+      refuse("{}: line {} must be 0 or 1, a tab and English words", path, number);
     }
   }
   if (reviews.empty()) refuse("{}: there are no reviews", path);

@@ -1,19 +1,18 @@
 """Trains an LSTM to tell good film reviews from bad.
 
-Each line of a file, which may be gzipped, is 0 or 1, a tab and an English text.
+Each line of a file, which may be gzipped, is 0 or 1, a tab and an English text. A comma or a
+semicolon may stand for the tab, and a header may name the first column label or sentiment.
 """
 
 import argparse
-import codecs
-import gzip
 import re
 import sys
 import time
-import zlib
 from collections import Counter
 from pathlib import Path
 
 from rich.progress import track
+from text_file import read_lines
 
 import steppe as sp
 import steppe.nn.functional as F
@@ -43,21 +42,15 @@ class Classifier(nn.Module):
 
 
 def read_reviews(file: Path) -> list[Review]:
-    try:
-        content = file.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            content = gzip.decompress(content)
-    except (OSError, EOFError, zlib.error) as error:
-        sys.exit(f"{file}: cannot be read: {error}")
     reviews = []
-    for number, line in enumerate(content.removeprefix(codecs.BOM_UTF8).splitlines(), 1):
-        label, _, text = line.partition(b"\t")
+    for number, line in enumerate(read_lines(file), 1):
+        label, *text = re.split(rb"\t" if b"\t" in line else rb"[,;]", line.lower(), maxsplit=1)
         label = label.strip(b' "')
-        words = re.findall(rb"[a-z0-9]+", text.lower())
-        if label in (b"0", b"1") and words:
+        words = re.findall(rb"[a-z0-9]+", b"".join(text))
+        if label in (b"0", b"1", b"0.0", b"1.0") and words:
             reviews.append((float(label), words))
-        elif line.strip():
-            sys.exit(f"{file}: line {number} must be 0 or 1, a tab and English words, in UTF-8")
+        elif line.strip(b' \t,;"') and label not in (b"label", b"sentiment"):
+            sys.exit(f"{file}: line {number} must be 0 or 1, a tab and English words")
     if not reviews:
         sys.exit(f"{file}: there are no reviews")
     return reviews

@@ -8,9 +8,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
-#include <fstream>
 #include <nlohmann/json.hpp>
-#include <stdexcept>
+
+#include "text_file.h"
 
 namespace sp = steppe;
 using Json = nlohmann::json;
@@ -28,7 +28,7 @@ struct Span {
 
 sp::Array as_batch(const Json& ids) {
   const auto is_id = [](const Json& id) { return id.is_number_integer(); };
-  if (!std::all_of(ids.begin(), ids.end(), is_id)) throw std::runtime_error("ids must be integers");
+  if (!std::all_of(ids.begin(), ids.end(), is_id)) refuse("ids must be integers");
   return {ids.get<std::vector<int64_t>>(), {1, ids.size()}};
 }
 
@@ -62,7 +62,7 @@ std::string text_of(const std::string& utf8, const Span& span) {
 void answer(const sp::Compiled& model, const Json& question) {
   Span best;
   for (const Json& window : question.at("windows")) search(model, window, best);
-  if (std::isinf(best.score)) throw std::runtime_error("no token has offsets");
+  if (std::isinf(best.score)) refuse("no token has offsets");
   fmt::print("{{\"id\": {}, \"answer\": {}, \"start\": {}, \"score\": {:.3f}}}\n",
              question.at("id").dump(), Json(text_of(question.at("context"), best)).dump(),
              best.start, best.score);
@@ -71,7 +71,7 @@ void answer(const sp::Compiled& model, const Json& question) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  if (argc != 2 && argc != 3) throw std::runtime_error("usage: qa FOLDER [WINDOWS.jsonl]");
+  if (argc != 2 && argc != 3) refuse("usage: qa FOLDER [WINDOWS.jsonl]");
   const std::filesystem::path folder = argv[1];
   const auto bert = sp::models::BertForQuestionAnswering::from_pretrained(folder);
   const sp::Compiled model = sp::jit([&](const sp::Arrays& in) {
@@ -80,17 +80,15 @@ int main(int argc, char** argv) try {
   });
 
   const std::string name = argc == 3 ? argv[2] : folder / "windows.jsonl";
-  std::ifstream file(name);
-  std::string line;
-  for (int64_t number = 1; std::getline(file, line); ++number) {
-    if (line.find_first_not_of(" \t\r") == std::string::npos) continue;
+  for (int64_t number = 0; const std::string& line : read_lines(name)) {
+    ++number;
+    if (line.find_first_not_of(" \t") == std::string::npos) continue;
     try {
       answer(model, Json::parse(line));
     } catch (const std::exception& error) {
-      throw std::runtime_error(fmt::format("{}: line {}: {}", name, number, error.what()));
+      refuse("{}: line {}: {}", name, number, error.what());
     }
   }
-  if (!file.eof()) throw std::runtime_error(fmt::format("{}: cannot be read", name));
   fmt::print(stderr, "compiles: {}\n", model.stats().compiles);
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());

@@ -20,6 +20,7 @@ from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
+from text_file import read_lines
 from tokenizers import Encoding, Tokenizer
 
 import steppe as sp
@@ -58,7 +59,7 @@ def parse_question(line: bytes, number: int) -> Question:
 
 def read_questions(file: Path) -> list[Question]:
     questions = []
-    for number, line in enumerate(file.read_bytes().splitlines(), 1):
+    for number, line in enumerate(read_lines(file), 1):
         try:
             if line.strip():
                 questions.append(parse_question(line, number))

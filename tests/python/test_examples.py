@@ -82,8 +82,16 @@ def test_choice_takes_other_columns(choice):
     assert found["log-likelihood"] == pytest.approx(-best.fun, abs=0.05)
 
 
-def test_choice_reads_a_file_as_a_spreadsheet_saves_it(choice, tmp_path):
-    text = "\ufeff" + SAMPLE.upper().replace("1.5", '"1.5"').replace(",", ", ") + ",,\n\n"
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + SAMPLE.upper().replace("1.5", '"1.5"').replace(",", ", ") + ",,\n\n",
+        "Survey, 2024;;\n;;\n" + SAMPLE.replace(",", ";").replace(".", ","),
+        SAMPLE.replace(",", "\t").replace("\n", "\r"),
+    ],
+    ids=["commas", "semicolons", "tabs"],
+)
+def test_choice_reads_a_file_as_a_spreadsheet_saves_it(choice, tmp_path, text):
     (tmp_path / "a.csv").write_text(text, encoding="utf-8", newline="\r\n")
     found = report(choice(tmp_path / "a.csv", "--features", "x"))
     assert (found["groups"], found["x"]) == (5, pytest.approx(np.log(3), abs=1e-4))
@@ -92,8 +100,13 @@ def test_choice_reads_a_file_as_a_spreadsheet_saves_it(choice, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("", "no group"),
-        (SAMPLE.replace(",", ";"), "must name 'case' once, among commas"),
+        ("case,choice,x\n", "no group"),
+        (SAMPLE.replace(",", "|"), "no header names 'case', among commas, semicolons or tabs"),
+        (SAMPLE.encode("utf-16-le").decode(), "save it as text in UTF-8"),
+        (
+            SAMPLE.replace(",", ";").replace("0.5", "0,5"),
+            "line 6: 'x' must be a number such as 1234,5",
+        ),
         (SAMPLE.replace("1.5", "1,5"), "line 6 has 4 cells"),
         (SAMPLE.replace("1.5", "nan"), "line 6: 'x' must be a number"),
         (SAMPLE.replace("1.5", ""), "line 6: 'x' is empty"),
@@ -137,8 +150,8 @@ def test_imdb_learns_from_a_file_however_it_was_saved(language, tmp_path):
     plain = imdb(language, tmp_path / "a.tsv", REVIEWS)
     assert figures(plain)[5, 1] == 100
     assert "compiles: 1 to train, 1 to evaluate" in plain.stdout
-    quoted = re.sub(rb"(.)\t(.*)", rb'"\1"\t"\2"\r', REVIEWS)
-    saved = gzip.compress(b"\xef\xbb\xbf" + quoted + b"\t\r\n\r\n")
+    quoted = re.sub(rb"(.)\t(.*)", rb'"\1";"\2"\r', REVIEWS)
+    saved = gzip.compress(b"\xef\xbb\xbflabel;text\r\n" + quoted + b";\r\n\r\n")
     assert figures(imdb(language, tmp_path / "a.gz", saved)).tolist() == figures(plain).tolist()
 
 
@@ -155,11 +168,11 @@ def test_imdb_is_the_same_model_in_both_languages(tmp_path):
         (gzip.compress(REVIEWS)[:-20], [], "cannot be read"),
         (b"\n", [], "there are no reviews"),
         (b"1\tgood\r\n\r\n2\tbad\r\n", [], "line 3 must be 0 or 1, a tab and"),
-        (b"1,good\n", [], "line 1 must be"),
+        (b"NaN\tgood\n0\tbad\n", [], "line 1 must be"),
         (b"1\t\n", [], "line 1 must be"),
         (REVIEWS, ["--batch", "0"], "--batch must be a positive integer"),
     ],
-    ids=["missing", "cut short", "empty", "label", "comma", "no text", "flag"],
+    ids=["missing", "cut short", "empty", "label", "not a header", "no text", "flag"],
 )
 def test_imdb_explains_bad_input(language, tmp_path, content, flags, message):
     result = imdb(language, tmp_path / "a.tsv", content, *flags)
