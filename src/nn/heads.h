@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -8,6 +9,15 @@
 
 // The parts of attention that its layers and models share, in C++ and in Python alike.
 namespace steppe::nn {
+
+/// Places in a list of attention's operands, which may end after the value.
+enum Operand : uint8_t { kQuery, kKey, kValue, kMask, kScale };
+
+/// All sizes of `x` but the last `trailing`.
+Shape leading_sizes(const Array& x, int trailing);
+void check_mask_type(std::string_view name, const Array& mask);
+/// True where the key comes no later than the query.
+Array causal_mask(Size queries, Size keys);
 
 /// From (batch, length, heads * depth) to (batch, heads, length, depth), and back.
 Array split_heads(const Array& x, int64_t heads);
