@@ -135,6 +135,14 @@ ByName fields_of(const Site& site) {
   return fields;
 }
 
+ByName variables_of(std::span<const prob::Objective::Parameter> parameters) {
+  ByName variables;
+  for (const auto& parameter : parameters) {
+    variables[to_str(parameter.name)] = to_python(parameter.variable);
+  }
+  return variables;
+}
+
 void bind_classes(nb::module_& module) {
   nb::class_<Site>(module, "SiteEngine").def("fields", fields_of).def("log_prob", &Site::log_prob);
   nb::class_<Sites>(module, "SitesEngine")
@@ -168,19 +176,23 @@ void bind_classes(nb::module_& module) {
   nb::class_<Objective>(module, "ObjectiveEngine")
       .def("__init__", [](Objective* self, int particles) { new (self) Objective({particles}); })
       .def("knows_parameters", &Objective::knows_parameters)
+      .def("run",
+           [](Objective& self, nb::handle find, nb::handle function) {
+             nb::object loss;
+             self.run([&] { find(); }, [&] { loss = function(); });
+             return loss;
+           })
+      .def("hand_over",
+           [](Objective& self, nb::handle take) {
+             self.hand_over([&](auto fresh) { take(variables_of(fresh)); });
+           })
       .def("find_parameters",
            [](Objective& self, nb::handle model, nb::handle guide) {
              self.find_parameters(to_model(model), to_model(guide), {});
            })
       .def("loss", [](Objective& self, nb::handle model,
                       nb::handle guide) { return self.loss(to_model(model), to_model(guide), {}); })
-      .def("variables",
-           [](const Objective& self) {
-             ByName variables;
-             for (const auto& parameter : self.parameters())
-               variables[to_str(parameter.name)] = to_python(parameter.variable);
-             return variables;
-           })
+      .def("variables", [](const Objective& self) { return variables_of(self.parameters()); })
       .def("values",
            [](const Objective& self, bool constrained) {
              return ByName(to_dict(constrained ? self.constrained() : self.unconstrained()));

@@ -213,6 +213,25 @@ void Objective::fail_new(std::string_view what) {
   fail(kSvi, "{} is new on every call; make it once, outside the model and the guide", what);
 }
 
+void Objective::run(const std::function<void()>& find, const std::function<void()>& function) {
+  for (bool again = false;; again = true) {
+    if (!knows_parameters_) find();
+    try {
+      return function();
+    } catch (...) {  // A host language may have turned the error into one of its own.
+      if (knows_parameters_ || again) throw;
+    }
+  }
+}
+
+void Objective::hand_over(const std::function<void(std::span<const Parameter>)>& take) {
+  if (parameters_.empty()) fail("SVI", "the model and the guide have no parameter to train");
+  if (handed_over_ == parameters_.size()) return;
+  const std::vector<Parameter> fresh(parameters_.begin() + handed_over_, parameters_.end());
+  take(fresh);
+  handed_over_ += fresh.size();
+}
+
 void Objective::find_parameters(const Model& model, const Model& guide, const Arrays& arguments) {
   const Isolation isolation;
   Watcher watcher(/*is_rehearsal=*/true);

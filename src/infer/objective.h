@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <unordered_map>
 #include <unordered_set>
@@ -23,11 +25,15 @@ class Objective {
 
   explicit Objective(ELBO options);
 
-  /// False at first, and after `loss` has thrown because it met a parameter that is new.
   bool knows_parameters() const { return knows_parameters_; }
+  /// Calls `function`, which traces `loss`. Before that `find`, which calls `find_parameters`, runs
+  /// if they are not known; and both run once more if the trace meets one that is new.
+  void run(const std::function<void()>& find, const std::function<void()>& function);
   /// Runs the guide and the model, without their side effects, and adds the parameters that are
   /// new.
   void find_parameters(const Model& model, const Model& guide, const Arrays& arguments);
+  /// Gives `take` the parameters that the optimizer lacks, if there are any.
+  void hand_over(const std::function<void(std::span<const Parameter>)>& take);
   /// Its gradient is an unbiased estimate of that of the expected loss.
   Array loss(const Model& model, const Model& guide, const Arrays& arguments);
 
@@ -52,6 +58,7 @@ class Objective {
   std::unordered_map<std::string, size_t> by_name_;
   std::unordered_map<const void*, size_t> by_variable_;
   std::optional<Values> to_load_;
+  size_t handed_over_ = 0;
   bool knows_parameters_ = false;
 };
 

@@ -14,34 +14,27 @@ struct SVI::Body {
 
   Arrays loss_of(const Arrays& arguments) { return {objective.loss(model, guide, arguments)}; }
 
-  /// Makes the optimizer, or gives it the parameters that it lacks.
-  void update_optimizer() {
-    Variables fresh;
-    for (const Objective::Parameter& parameter :
-         std::span(objective.parameters()).subspan(optimized))
-      fresh.push_back(parameter.variable);
+  void add_to_optimizer(std::span<const Objective::Parameter> parameters) {
+    Variables variables;
+    for (const Objective::Parameter& parameter : parameters)
+      variables.push_back(parameter.variable);
     if (optimizer) {
-      if (fresh.empty()) return;
-      optimizer->add_param_group(fresh);
-    } else {
-      if (fresh.empty()) fail("SVI", "the model and the guide have no parameter to train");
-      const optim::Optimizer made = make_optimizer(fresh);
-      if (saved_optimizer) made.load_state_dict(*saved_optimizer);
-      optimizer = made;
+      optimizer->add_param_group(variables);
+      return;
     }
-    optimized += fresh.size();
+    const optim::Optimizer made = make_optimizer(variables);
+    if (saved_optimizer) made.load_state_dict(*saved_optimizer);
+    optimizer = made;
   }
 
   Array call(const Compiled& function, const Arrays& arguments) {
-    for (bool again = false;; again = true) {
-      if (!objective.knows_parameters()) objective.find_parameters(model, guide, arguments);
-      if (&function == &step) update_optimizer();
-      try {
-        return function(arguments)[0];
-      } catch (const ValueError&) {
-        if (objective.knows_parameters() || again) throw;
-      }
-    }
+    Array loss;
+    const auto attempt = [&] {
+      if (&function == &step) objective.hand_over([&](auto fresh) { add_to_optimizer(fresh); });
+      loss = function(arguments)[0];
+    };
+    objective.run([&] { objective.find_parameters(model, guide, arguments); }, attempt);
+    return loss;
   }
 
   Model model;
@@ -49,8 +42,6 @@ struct SVI::Body {
   MakeOptimizer make_optimizer;
   Objective objective;
   std::optional<optim::Optimizer> optimizer;
-  /// How many of the parameters it has.
-  size_t optimized = 0;
   std::optional<optim::OptimizerState> saved_optimizer;
   Compiled evaluate{[this](const Arrays& arguments) { return loss_of(arguments); }};
   Compiled step{[this](const Arrays& arguments) {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from steppe import _core
 from steppe._core import Array, Variable
@@ -166,8 +166,6 @@ class SVI:
         self._objective = objective = _core.ObjectiveEngine(particles)
         optimizers: list[Optimizer] = []
         self._optimizers = optimizers
-        self._optimized: set[str] = set()
-        self._is_optimizer_current = False
         self._saved_optimizer: Mapping[str, Any] | None = None
 
         def evaluate(*args: Any, **kwargs: Any) -> Array:
@@ -192,41 +190,27 @@ class SVI:
         return self._call(self._evaluate, args, kwargs)
 
     def _call(self, function: Callable[..., Array], args: Any, kwargs: Any) -> Array:
-        self._prepare(function, (args, kwargs))
-        try:
-            return function(*args, **kwargs)
-        except ValueError:
-            if self._objective.knows_parameters():
-                raise
-        self._prepare(function, (args, kwargs))
-        return function(*args, **kwargs)
-
-    def _prepare(self, function: object, call: Call) -> None:
-        if not self._objective.knows_parameters():
-            call = _core._borrow_arrays(call, "SVI")
-            self._is_optimizer_current = False
+        def find() -> None:
+            call = _core._borrow_arrays((args, kwargs), "SVI")
             self._objective.find_parameters(_bound(self._model, call), _bound(self._guide, call))
-        if function is self._step and not self._is_optimizer_current:
-            self._update_optimizer()
 
-    def _update_optimizer(self) -> None:
-        variables = self._objective.variables()
-        fresh = {name: x for name, x in variables.items() if name not in self._optimized}
-        if not self._optimizers:
-            if not fresh:
-                raise ValueError("[SVI] the model and the guide have no parameter to train")
-            made = self._make_optimizer(dict(fresh))
-            if not isinstance(made, Optimizer):
-                raise TypeError(
-                    f"[SVI] optimizer must return an Optimizer, not {type(made).__name__}"
-                )
-            if self._saved_optimizer is not None:
-                made.load_state_dict(self._saved_optimizer)
-            self._optimizers.append(made)
-        elif fresh:
-            self._optimizers[0].add_param_group({"params": fresh})
-        self._optimized.update(fresh)
-        self._is_optimizer_current = True
+        def attempt() -> Array:
+            if function is self._step:
+                self._objective.hand_over(self._add_to_optimizer)
+            return function(*args, **kwargs)
+
+        return cast(Array, self._objective.run(find, attempt))
+
+    def _add_to_optimizer(self, variables: dict[str, Variable]) -> None:
+        if self._optimizers:
+            self._optimizers[0].add_param_group({"params": variables})
+            return
+        made = self._make_optimizer(variables)
+        if not isinstance(made, Optimizer):
+            raise TypeError(f"[SVI] optimizer must return an Optimizer, not {type(made).__name__}")
+        if self._saved_optimizer is not None:
+            made.load_state_dict(self._saved_optimizer)
+        self._optimizers.append(made)
 
     def _variables_and_optimizer(self) -> tuple[dict[str, Variable], Optimizer]:
         """What `TrainingState` keeps."""
@@ -235,7 +219,7 @@ class SVI:
                 "[TrainingState] an SVI finds its parameters on its first call; call evaluate_loss "
                 "before saving or loading it"
             )
-        self._update_optimizer()
+        self._objective.hand_over(self._add_to_optimizer)
         return dict(self._objective.variables()), self._optimizers[0]
 
     @property
