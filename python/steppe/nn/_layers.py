@@ -79,7 +79,29 @@ class Embedding(Module):
         return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
 
 
-class LayerNorm(Module):
+class _Norm(Module):
+    def __init__(
+        self, sizes: int | Sequence[int], eps: Any, elementwise_affine: bool, dtype: DTypeLike
+    ) -> None:
+        super().__init__()
+        shape = tuple(map(operator.index, sizes if isinstance(sizes, Sequence) else [sizes]))
+        self.normalized_shape = shape
+        self.eps = eps
+        self.elementwise_affine = elementwise_affine
+        self.weight = Parameter(_core.ones(shape, dtype)) if elementwise_affine else None
+
+    def reset_parameters(self) -> None:
+        """Sets the weight to 1."""
+        if self.weight is not None:
+            _core.ones_(self.weight)
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
+        )
+
+
+class LayerNorm(_Norm):
     """Standardises over the last axes, of sizes `normalized_shape`, then scales and shifts."""
 
     def __init__(
@@ -91,31 +113,21 @@ class LayerNorm(Module):
         *,
         dtype: DTypeLike = float32,
     ) -> None:
-        super().__init__()
-        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        self.normalized_shape = shape = tuple(map(operator.index, sizes))
-        self.eps = eps
-        self.elementwise_affine = elementwise_affine
-        self.weight = Parameter(_core.ones(shape, dtype)) if elementwise_affine else None
-        self.bias = Parameter(_core.zeros(shape, dtype)) if elementwise_affine and bias else None
+        super().__init__(normalized_shape, eps, elementwise_affine, dtype)
+        has_bias = elementwise_affine and bias
+        self.bias = Parameter(_core.zeros(self.normalized_shape, dtype)) if has_bias else None
 
     def reset_parameters(self) -> None:
         """Sets the weight to 1 and the bias to 0."""
-        if self.weight is not None:
-            _core.ones_(self.weight)
+        super().reset_parameters()
         if self.bias is not None:
             _core.zeros_(self.bias)
 
     def forward(self, input: ArrayLike) -> Array:
         return _core.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
 
-    def extra_repr(self) -> str:
-        return (
-            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
-        )
 
-
-class RMSNorm(Module):
+class RMSNorm(_Norm):
     """Divides by the root of the mean square over the last axes, then scales."""
 
     def __init__(
@@ -126,25 +138,10 @@ class RMSNorm(Module):
         *,
         dtype: DTypeLike = float32,
     ) -> None:
-        super().__init__()
-        sizes = normalized_shape if isinstance(normalized_shape, Sequence) else [normalized_shape]
-        self.normalized_shape = shape = tuple(map(operator.index, sizes))
-        self.eps = eps
-        self.elementwise_affine = elementwise_affine
-        self.weight = Parameter(_core.ones(shape, dtype)) if elementwise_affine else None
-
-    def reset_parameters(self) -> None:
-        """Sets the weight to 1."""
-        if self.weight is not None:
-            _core.ones_(self.weight)
+        super().__init__(normalized_shape, eps, elementwise_affine, dtype)
 
     def forward(self, input: ArrayLike) -> Array:
         return _core.rms_norm(input, self.normalized_shape, self.weight, self.eps)
-
-    def extra_repr(self) -> str:
-        return (
-            f"{self.normalized_shape}, eps={self.eps}, elementwise_affine={self.elementwise_affine}"
-        )
 
 
 class Dropout(Module):

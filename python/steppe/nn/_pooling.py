@@ -104,29 +104,24 @@ class AvgPool2d(_Pool):
         return _core.avg_pool2d(input, *self._windows(), *options)
 
 
-class AdaptiveAvgPool1d(Module):
-    """The means of `output_size` nearly equal bins of the last axis."""
-
-    def __init__(self, output_size: Sizes) -> None:
+class _AdaptivePool(Module):
+    def __init__(self, output_size: int | Sequence[int | None]) -> None:
         super().__init__()
-        self.output_size = output_size
+        self.output_size: Any = output_size
+
+    def extra_repr(self) -> str:
+        return f"output_size={self.output_size}"
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """The means of `output_size` nearly equal bins of the last axis."""
 
     def forward(self, input: ArrayLike) -> Array:
         return _core.adaptive_avg_pool1d(input, self.output_size)
 
-    def extra_repr(self) -> str:
-        return f"output_size={self.output_size}"
 
-
-class AdaptiveAvgPool2d(Module):
+class AdaptiveAvgPool2d(_AdaptivePool):
     """The means of nearly equal bins of the last two axes. A size of None is the input's."""
-
-    def __init__(self, output_size: int | Sequence[int | None]) -> None:
-        super().__init__()
-        self.output_size = output_size
 
     def forward(self, input: ArrayLike) -> Array:
         return _core.adaptive_avg_pool2d(input, self.output_size)
-
-    def extra_repr(self) -> str:
-        return f"output_size={self.output_size}"
