@@ -1,11 +1,15 @@
 # NVRTC builds the GPU's kernels at run time, so their source goes into the library as text:
 # `device/map.cuh` becomes `steppe::cuda::text::map`.
 file(GLOB device_files CONFIGURE_DEPENDS src/backends/cuda/device/*.cuh)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_files})
+set(table ir/float_functions.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${device_files} src/${table})
+file(READ src/${table} table_text)
+string(REPLACE "#pragma once" "" table_text "${table_text}")
 set(device_text "#pragma once\n\nnamespace steppe::cuda::text {\n")
 foreach(file ${device_files})
   cmake_path(GET file STEM name)
   file(READ ${file} content)
+  string(REPLACE "#include \"${table}\"" "${table_text}" content "${content}")
   string(APPEND device_text "inline constexpr char ${name}[] = R\"cuda(${content})cuda\";\n")
 endforeach()
 string(APPEND device_text "}\n")

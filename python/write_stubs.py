@@ -1,4 +1,4 @@
-"""Writes steppe/_core.pyi from the built extension. Run it after changing a binding.
+"""Writes steppe/_core.pyi and steppe/_elementwise.py. Run it after changing a binding.
 
 Functions carry their signatures, in their docstrings or in nanobind's `__nb_signature__`. Type
 slots cannot, so theirs are listed here.
@@ -13,13 +13,15 @@ from typing import Any
 
 from steppe import _core
 
-STUB = Path(__file__).parent / "steppe" / "_core.pyi"
+HERE = Path(__file__).parent
 
-HEADER = """\
+NOTICE = """\
 # Written by python/write_stubs.py; do not edit.
 # ruff: noqa
 # fmt: off
+"""
 
+HEADER = f"""{NOTICE}
 import collections.abc
 import os
 import typing
@@ -151,10 +153,23 @@ def declare_class(name: str, value: Any, bases: list[str]) -> str:
     return head + "\n" + indent("\n".join(filter(None, body)) or "...")
 
 
-def generate() -> str:
+def stub() -> str:
     text = "\n\n".join([HEADER.rstrip(), *members(_core)]) + "\n"
     return re.sub(r"\bsteppe\.(_core\.)?(?=[A-Z_]|\w+\.[A-Z])", "", text)
 
 
+def elementwise_exports() -> str:
+    """Python has each function that C++ declares, but a `stop_gradient` of its own, for trees."""
+    header = (HERE.parent / "include/steppe/ops/elementwise.h").read_text()
+    names = sorted(set(re.findall(r"^Array (\w+)\(", header, re.MULTILINE)) - {"stop_gradient"})
+    imports, quoted = (
+        indent(textwrap.fill(", ".join(words), 96)) for words in (names, map(repr, names))
+    )
+    return f"{NOTICE}\nfrom steppe._core import (\n{imports}\n)\n\n__all__ = [\n{quoted}\n]\n"
+
+
+FILES = {HERE / "steppe/_core.pyi": stub, HERE / "steppe/_elementwise.py": elementwise_exports}
+
 if __name__ == "__main__":
-    STUB.write_text(generate())
+    for file, generate in FILES.items():
+        file.write_text(generate())

@@ -1,12 +1,16 @@
 #include "steppe/ops/elementwise.h"
 
 #include "define.h"
+#include "ir/float_functions.h"
 #include "literals.h"
 
 namespace steppe::python {
 namespace {
 
 void define_unary(nb::module_& module) {
+#define STEPPE_ROW(op, name, doc, ...) {#name "(x: ArrayLike, /) -> Array", doc, Unary{name}},
+  define_functions(module, {STEPPE_FLOAT_FUNCTIONS(STEPPE_ROW)});
+#undef STEPPE_ROW
   define_functions(
       module,
       {
@@ -24,24 +28,9 @@ void define_unary(nb::module_& module) {
           {"sqrt(x: ArrayLike, /) -> Array", "The square root.", Unary{sqrt}},
           {"rsqrt(x: ArrayLike, /) -> Array", "`1 / sqrt(x)`.", Unary{rsqrt}},
           {"reciprocal(x: ArrayLike, /) -> Array", "`1 / x`, always floating.", Unary{reciprocal}},
-          {"exp(x: ArrayLike, /) -> Array", "e to the power `x`.", Unary{exp}},
-          {"expm1(x: ArrayLike, /) -> Array", "`exp(x) - 1`, accurate near 0.", Unary{expm1}},
-          {"log(x: ArrayLike, /) -> Array", "The natural logarithm.", Unary{log}},
-          {"log1p(x: ArrayLike, /) -> Array", "`log(1 + x)`, accurate near 0.", Unary{log1p}},
           {"log2(x: ArrayLike, /) -> Array", "The logarithm to base 2.", Unary{log2}},
           {"log10(x: ArrayLike, /) -> Array", "The logarithm to base 10.", Unary{log10}},
-          {"sin(x: ArrayLike, /) -> Array", "The sine of an angle in radians.", Unary{sin}},
-          {"cos(x: ArrayLike, /) -> Array", "The cosine of an angle in radians.", Unary{cos}},
           {"tan(x: ArrayLike, /) -> Array", "The tangent of an angle in radians.", Unary{tan}},
-          {"tanh(x: ArrayLike, /) -> Array", "The hyperbolic tangent.", Unary{tanh}},
-          {"sigmoid(x: ArrayLike, /) -> Array", "`1 / (1 + exp(-x))` without overflow.",
-           Unary{sigmoid}},
-          {"erf(x: ArrayLike, /) -> Array", "The error function.", Unary{erf}},
-          {"erfinv(x: ArrayLike, /) -> Array",
-           "The inverse of `erf`: infinite at -1 and 1, and NaN beyond.", Unary{erfinv}},
-          {"lgamma(x: ArrayLike, /) -> Array",
-           "The logarithm of the magnitude of the gamma function.", Unary{lgamma}},
-          {"digamma(x: ArrayLike, /) -> Array", "The derivative of `lgamma`.", Unary{digamma}},
           {"isnan(x: ArrayLike, /) -> Array", "Where `x` is NaN.", Unary{isnan}},
           {"isinf(x: ArrayLike, /) -> Array", "Where `x` is infinite.", Unary{isinf}},
           {"isfinite(x: ArrayLike, /) -> Array", "Where `x` is neither NaN nor infinite.",

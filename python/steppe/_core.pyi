@@ -427,6 +427,42 @@ def triu(m: ArrayLike, k: int = 0) -> Array:
 def one_hot(ids: ArrayLike, num_classes: int, dtype: DTypeLike | None = None) -> Array:
     """Adds a last axis that is 1 at each id and 0 elsewhere; float32 by default."""
 
+def exp(x: ArrayLike, /) -> Array:
+    """e to the power `x`."""
+
+def expm1(x: ArrayLike, /) -> Array:
+    """`exp(x) - 1`, accurate near 0."""
+
+def log(x: ArrayLike, /) -> Array:
+    """The natural logarithm."""
+
+def log1p(x: ArrayLike, /) -> Array:
+    """`log(1 + x)`, accurate near 0."""
+
+def tanh(x: ArrayLike, /) -> Array:
+    """The hyperbolic tangent."""
+
+def sigmoid(x: ArrayLike, /) -> Array:
+    """`1 / (1 + exp(-x))` without overflow."""
+
+def erf(x: ArrayLike, /) -> Array:
+    """The error function."""
+
+def erfinv(x: ArrayLike, /) -> Array:
+    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
+
+def lgamma(x: ArrayLike, /) -> Array:
+    """The logarithm of the magnitude of the gamma function."""
+
+def digamma(x: ArrayLike, /) -> Array:
+    """The derivative of `lgamma`."""
+
+def sin(x: ArrayLike, /) -> Array:
+    """The sine of an angle in radians."""
+
+def cos(x: ArrayLike, /) -> Array:
+    """The cosine of an angle in radians."""
+
 def stop_gradient(x: ArrayLike, /) -> Array:
     """The same value, which differentiation treats as a constant."""
 
@@ -463,50 +499,14 @@ def rsqrt(x: ArrayLike, /) -> Array:
 def reciprocal(x: ArrayLike, /) -> Array:
     """`1 / x`, always floating."""
 
-def exp(x: ArrayLike, /) -> Array:
-    """e to the power `x`."""
-
-def expm1(x: ArrayLike, /) -> Array:
-    """`exp(x) - 1`, accurate near 0."""
-
-def log(x: ArrayLike, /) -> Array:
-    """The natural logarithm."""
-
-def log1p(x: ArrayLike, /) -> Array:
-    """`log(1 + x)`, accurate near 0."""
-
 def log2(x: ArrayLike, /) -> Array:
     """The logarithm to base 2."""
 
 def log10(x: ArrayLike, /) -> Array:
     """The logarithm to base 10."""
 
-def sin(x: ArrayLike, /) -> Array:
-    """The sine of an angle in radians."""
-
-def cos(x: ArrayLike, /) -> Array:
-    """The cosine of an angle in radians."""
-
 def tan(x: ArrayLike, /) -> Array:
     """The tangent of an angle in radians."""
-
-def tanh(x: ArrayLike, /) -> Array:
-    """The hyperbolic tangent."""
-
-def sigmoid(x: ArrayLike, /) -> Array:
-    """`1 / (1 + exp(-x))` without overflow."""
-
-def erf(x: ArrayLike, /) -> Array:
-    """The error function."""
-
-def erfinv(x: ArrayLike, /) -> Array:
-    """The inverse of `erf`: infinite at -1 and 1, and NaN beyond."""
-
-def lgamma(x: ArrayLike, /) -> Array:
-    """The logarithm of the magnitude of the gamma function."""
-
-def digamma(x: ArrayLike, /) -> Array:
-    """The derivative of `lgamma`."""
 
 def isnan(x: ArrayLike, /) -> Array:
     """Where `x` is NaN."""
@@ -1244,6 +1244,8 @@ class GuideEngine:
 class ObjectiveEngine:
     def __init__(self, arg: int, /) -> None: ...
     def knows_parameters(self) -> bool: ...
+    def run(self, arg0: object, arg1: object, /) -> object: ...
+    def hand_over(self, arg: object, /) -> None: ...
     def find_parameters(self, arg0: object, arg1: object, /) -> None: ...
     def loss(self, arg0: object, arg1: object, /) -> Array: ...
     def variables(self) -> dict[str, typing.Any]: ...

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "base/element.h"
+#include "ir/float_functions.h"
 #include "ops/fuse.h"
 #include "ops/primitives.h"
 #include "ops/promotion.h"
@@ -159,19 +160,12 @@ Array floor(const Array& x) { return is_floating(x.dtype()) ? unary(Op::Floor, x
 Array ceil(const Array& x) { return is_floating(x.dtype()) ? unary(Op::Ceil, x) : x; }
 Array round(const Array& x) { return is_floating(x.dtype()) ? unary(Op::Round, x) : x; }
 Array sqrt(const Array& x) { return unary(Op::Sqrt, x); }
-Array exp(const Array& x) { return unary(Op::Exp, x); }
-Array expm1(const Array& x) { return unary(Op::Expm1, x); }
-Array log(const Array& x) { return unary(Op::Log, x); }
-Array log1p(const Array& x) { return unary(Op::Log1p, x); }
-Array tanh(const Array& x) { return unary(Op::Tanh, x); }
-Array sigmoid(const Array& x) { return unary(Op::Sigmoid, x); }
-Array erf(const Array& x) { return unary(Op::Erf, x); }
-Array erfinv(const Array& x) { return unary(Op::Erfinv, x); }
-Array lgamma(const Array& x) { return unary(Op::Lgamma, x); }
-Array digamma(const Array& x) { return unary(Op::Digamma, x); }
-Array sin(const Array& x) { return unary(Op::Sin, x); }
-Array cos(const Array& x) { return unary(Op::Cos, x); }
 Array invert(const Array& x) { return unary(Op::Not, x); }
+
+#define STEPPE_BUILDER(op, name, ...) \
+  Array name(const Array& x) { return unary(Op::op, x); }
+STEPPE_FLOAT_FUNCTIONS(STEPPE_BUILDER)
+#undef STEPPE_BUILDER
 
 Array add(const Array& a, const Array& b) {
   const Promotion type = Promotion::of(a).with(b);
@@ -251,6 +245,7 @@ struct Terms {
 
   Array a() const { return plain(backward.operands[0].value); }
   Array b() const { return plain(backward.operands[1].value); }
+  Array x() const { return a(); }
   Array y() const { return plain(backward.result); }
 };
 
@@ -288,6 +283,7 @@ Array trigamma(const Array& argument) {
 
 /// The contribution to an operand, in the result's shape.
 Array formula(const Terms& t, int operand) {
+  using std::numbers::inv_sqrtpi;
   const Array& g = t.g;
   const bool first = operand == 0;
   switch (t.backward.operation.op) {
@@ -301,31 +297,13 @@ Array formula(const Terms& t, int operand) {
       return where(t.y() > 0, g, 0);
     case Op::Sqrt:
       return g * 0.5 / t.y();
-    case Op::Exp:
-      return g * t.y();
-    case Op::Expm1:
-      return g * exp(t.a());
-    case Op::Log:
-      return g / t.a();
-    case Op::Log1p:
-      return g / (1 + t.a());
-    case Op::Tanh:
-      return g * (1 - square(t.y()));
-    case Op::Sigmoid:
-      return g * (t.y() * (1 - t.y()));
-    case Op::Erf:
-      // Beyond 30 the slope is 0 in every type, and the square could overflow.
-      return g * (2 * std::numbers::inv_sqrtpi) * exp(-square(clip(t.a(), -30, 30)));
-    case Op::Erfinv:
-      return g * (0.5 / std::numbers::inv_sqrtpi) * exp(square(t.y()));
-    case Op::Lgamma:
-      return g * digamma(t.a());
-    case Op::Digamma:
-      return g * trigamma(t.a());
-    case Op::Sin:
-      return g * cos(t.a());
-    case Op::Cos:
-      return -g * sin(t.a());
+#define STEPPE_CASE(op, name, doc, value, length, reads, derivative) \
+  case Op::op: {                                                     \
+    const Array reads = t.reads();                                   \
+    return derivative;                                               \
+  }
+      STEPPE_FLOAT_FUNCTIONS(STEPPE_CASE)
+#undef STEPPE_CASE
     case Op::Subtract:
       return first ? g : -g;
     case Op::Multiply:
@@ -375,10 +353,14 @@ constexpr auto kRules = [] {
   };
   using enum Op;
   differentiable(Saves::Nothing, {Copy, Cast, Negative, Add, Subtract, Select});
-  differentiable(Saves::Result, {Relu, Sqrt, Exp, Tanh, Sigmoid, Erfinv});
-  differentiable(Saves::Operands, {Abs, Expm1, Log, Log1p, Erf, Lgamma, Digamma, Sin, Cos, Multiply,
-                                   Remainder, Maximum, Minimum});
+  differentiable(Saves::Result, {Relu, Sqrt});
+  differentiable(Saves::Operands, {Abs, Multiply, Remainder, Maximum, Minimum});
   differentiable(Saves::Both, {Divide, Power});
+  constexpr Saves x = Saves::Operands;
+  constexpr Saves y = Saves::Result;
+#define STEPPE_RULE(op, name, doc, value, length, reads, ...) differentiable(reads, {op});
+  STEPPE_FLOAT_FUNCTIONS(STEPPE_RULE)
+#undef STEPPE_RULE
   return table;
 }();
 

@@ -9,8 +9,8 @@ SCRIPT = Path(__file__).parents[2] / "python" / "write_stubs.py"
 
 
 def test_stubs_are_current():
-    script = runpy.run_path(str(SCRIPT))
-    assert script["STUB"].read_text() == script["generate"](), "run python/write_stubs.py"
+    for file, generate in runpy.run_path(str(SCRIPT))["FILES"].items():
+        assert file.read_text() == generate(), "run python/write_stubs.py"
 
 
 def test_stubs_declare_every_compiled_public_name():

@@ -13,6 +13,7 @@
 #include "base/element.h"
 #include "base/fail.h"
 #include "base/threefry.h"
+#include "ir/float_functions.h"
 
 namespace steppe::reference {
 namespace {
@@ -100,18 +101,10 @@ Real formula(Op op, Real a, Real b, DType type) {
     case Op::Ceil: return std::ceil(a);
     case Op::Round: return std::rint(a);
     case Op::Sqrt: return std::sqrt(x);
-    case Op::Exp: return std::exp(a);
-    case Op::Expm1: return std::expm1(a);
-    case Op::Log: return std::log(a);
-    case Op::Log1p: return std::log1p(a);
-    case Op::Tanh: return std::tanh(a);
-    case Op::Sigmoid: return 1 / (1 + std::exp(-a));
-    case Op::Erf: return std::erf(a);
-    case Op::Erfinv: return erfinv(a);
-    case Op::Lgamma: return lgamma(a);
-    case Op::Digamma: return digamma(a);
-    case Op::Sin: return std::sin(a);
-    case Op::Cos: return std::cos(a);
+#define STEPPE_CASE(op, name, doc, value, ...) \
+    case Op::op: return [](Real x) { using namespace std; return value; }(a);
+    STEPPE_FLOAT_FUNCTIONS(STEPPE_CASE)
+#undef STEPPE_CASE
     case Op::Add: return x + y;
     case Op::Subtract: return x - y;
     case Op::Multiply: return x * y;

@@ -1,5 +1,7 @@
 // The elementwise primitives of `ir/op.h`, each under its name there with `op_` in front.
 
+#include "ir/float_functions.h"
+
 #define UNARY(name, formula) \
   template <class T>         \
   INLINE T op_##name(T a) {  \
@@ -15,9 +17,11 @@
   INLINE bool op_##name(T a, T b) { \
     return formula;                 \
   }
-#define MATH(linkage, name, function)                         \
-  linkage float op_##name(float a) { return function##f(a); } \
-  OUTLINE double op_##name(double a) { return function(a); }
+#define Short INLINE
+#define Long OUTLINE
+#define MATH(length, name, formula)                            \
+  length float op_##name(float x) { return (float)(formula); } \
+  OUTLINE double op_##name(double x) { return formula; }
 
 /// The type in which a signed integer wraps.
 template <class T>
@@ -39,23 +43,12 @@ UNARY(sign, a > (T)0 ? (T)1 : (a < (T)0 ? (T)-1 : a))
 UNARY(relu, a < (T)0 ? (T)0 : a)
 UNARY(invert, ~a)
 INLINE bool op_invert(bool a) { return !a; }
-MATH(INLINE, floor, floor)
-MATH(INLINE, ceil, ceil)
-MATH(INLINE, round, rint)
-MATH(INLINE, sqrt, sqrt)
-MATH(INLINE, exp, exp)
-MATH(INLINE, expm1, expm1)
-MATH(INLINE, log, log)
-MATH(INLINE, log1p, log1p)
-MATH(INLINE, tanh, tanh)
-MATH(INLINE, erf, erf)
-MATH(OUTLINE, erfinv, erfinv)
-MATH(OUTLINE, lgamma, lgamma)
-MATH(OUTLINE, sin, sin)
-MATH(OUTLINE, cos, cos)
-UNARY(sigmoid, (T)1 / ((T)1 + op_exp(-a)))
+MATH(Short, floor, floor(x))
+MATH(Short, ceil, ceil(x))
+MATH(Short, round, rint(x))
+MATH(Short, sqrt, sqrt(x))
 
-OUTLINE double op_digamma(double x) {
+INLINE double digamma(double x) {
   constexpr double kPi = 3.141592653589793;
   double sum = 0;
   if (x < 0) {
@@ -69,7 +62,11 @@ OUTLINE double op_digamma(double x) {
   return sum + log(x) - 0.5 / x -
          z * (1.0 / 12 - z * (1.0 / 120 - z * (1.0 / 252 - z * (1.0 / 240 - z / 132))));
 }
-INLINE float op_digamma(float a) { return (float)op_digamma((double)a); }
+
+#define FLOAT_FUNCTION(op, name, doc, value, length, ...) MATH(length, name, value)
+STEPPE_FLOAT_FUNCTIONS(FLOAT_FUNCTION)
+#undef Short
+#undef Long
 
 BINARY(add, wrapping(a) + wrapping(b))
 BINARY(subtract, wrapping(a) - wrapping(b))
