@@ -16,10 +16,6 @@
 #include "define.h"
 #include "steppe/base/threads.h"
 
-#if PY_VERSION_HEX < 0x030B0000
-#include <frameobject.h>
-#endif
-
 namespace steppe::python {
 namespace {
 
@@ -110,11 +106,7 @@ class Sources {
   }
 
   static SourceId source_in(Code& code, PyFrameObject* frame) {
-#if PY_VERSION_HEX < 0x030B0000
-    const size_t instruction = std::max(frame->f_lasti, 0);
-#else
     const size_t instruction = std::max(PyFrame_GetLasti(frame), 0) / 2;
-#endif
     if (instruction >= code.by_instruction.size()) code.by_instruction.resize(instruction + 1);
     SourceId& source = code.by_instruction[instruction];
     if (source == 0) source = intern_source(code.file, PyFrame_GetLineNumber(frame));
