@@ -1,5 +1,8 @@
 #include "random/stream.h"
 
+#include <pthread.h>
+
+#include <memory>
 #include <random>
 
 #include "base/fail.h"
@@ -69,6 +72,12 @@ const Stream& stream() {
     const Eagerly eagerly;
     return new Stream;
   }();
+  // A step with dropout holds the stream from start to finish, and its thread is not in a child of
+  // `fork`. The counter is one word, so the child has it from before that step or after.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] {
+    std::construct_at(&VariableCell::of(instance->seed).mutex);
+    std::construct_at(&VariableCell::of(instance->counter).mutex);
+  });
   return *instance;
 }
 

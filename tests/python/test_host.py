@@ -57,6 +57,28 @@ def test_fork_after_a_threaded_operation():
     assert run(script) == "0 2000000"
 
 
+def test_a_child_draws_although_another_thread_was_drawing_at_the_fork():
+    script = """
+        import os, signal, threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        inside, forked = threading.Event(), threading.Event()
+        def wait(line):
+            inside.set()
+            forked.wait()
+        import builtins
+        show, builtins.print = print, wait
+        draw = sp.jit(lambda: sp.debug.print("{}", sp.random.normal()))
+        threading.Thread(target=draw).start()
+        inside.wait()
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            os._exit(int(not 0 <= float(sp.random.uniform()) < 1))
+        forked.set()
+        show(os.waitpid(child, 0)[1])
+    """
+    assert run(script) == "0"
+
+
 def test_ctrl_c_stops_a_long_operation_and_other_threads_run_meanwhile():
     script = """
         import os, signal, threading
