@@ -6,9 +6,10 @@ import contextlib
 import functools
 import importlib
 import os
+import runpy
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
@@ -58,22 +59,7 @@ class _ImportWatcher(MetaPathFinder):
             print(f"[explain] cannot watch {library}: {error!r}", file=sys.stderr)
 
 
-@contextlib.contextmanager
-def _watching_libraries() -> Iterator[None]:
-    with contextlib.ExitStack() as cleanup:
-        sys.meta_path.insert(0, _ImportWatcher(cleanup))
-        yield
-
-
-class _Terminated(BaseException):
-    """Unwinds the script on SIGTERM, so that it gets its report."""
-
-
-def _terminate(*_: object) -> None:
-    raise _Terminated
-
-
-def _run_as_main(script: str, source: bytes, arguments: list[str]) -> None:
+def _run_script(script: str, source: bytes, arguments: list[str]) -> None:
     path = os.path.abspath(script)
     module = sys.modules["__main__"] = ModuleType("__main__")
     vars(module).update(__file__=path, __builtins__=builtins, __cached__=None)
@@ -81,6 +67,13 @@ def _run_as_main(script: str, source: bytes, arguments: list[str]) -> None:
     if not sys.flags.safe_path:
         sys.path[0] = os.path.dirname(os.path.realpath(script))
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
+
+
+def _run_module(name: str, arguments: list[str]) -> None:
+    sys.argv = [name, *arguments]
+    if not sys.flags.safe_path:
+        sys.path[0] = os.getcwd()
+    runpy.run_module(name, run_name="__main__", alter_sys=True)
 
 
 def _place() -> tuple[int, int]:
@@ -108,25 +101,36 @@ def _deliver(report: Report, outputs: dict[str, Path]) -> None:
             print(f"[explain] cannot write {path}: {error.strerror}", file=sys.__stderr__)
 
 
-def _explain(script: str, source: bytes, arguments: list[str], outputs: dict[str, Path]) -> None:
+def _explain(run: Callable[[], object], outputs: dict[str, Path]) -> None:
     process = os.getpid()
-    report = Report()
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        signal.signal(signal.SIGTERM, _terminate)
-        os.register_at_fork(after_in_child=_restore_termination)
-    try:
+    watching, profiling = contextlib.ExitStack(), contextlib.ExitStack()
+
+    def finish() -> None:
+        _restore_termination(terminate)
+        profiling.close()
+        if os.getpid() == process:
+            _deliver(report, outputs)
+
+    def terminate(*_: object) -> None:
+        # An exception would run the script's `finally` blocks, and it could catch one.
         try:
-            with _watching_libraries(), profile() as report:
-                _run_as_main(script, source, arguments)
+            finish()
         finally:
-            _restore_termination()
-            if os.getpid() == process and report._native is not None:
-                _deliver(report, outputs)
-    except _Terminated:
-        signal.raise_signal(signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)
+
+    sys.meta_path.insert(0, _ImportWatcher(watching))
+    report = profiling.enter_context(profile())
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, terminate)
+        os.register_at_fork(after_in_child=lambda: _restore_termination(terminate))
+    try:
+        run()
     except (Exception, KeyboardInterrupt):
         sys.excepthook = functools.partial(_show_scripts_frames, sys.excepthook)
         raise
+    finally:
+        with watching:
+            finish()
 
 
 def _show_scripts_frames(
@@ -138,15 +142,25 @@ def _show_scripts_frames(
     """Shows an exception as Python would, without the frames of this command."""
     step = frames
     while step is not None:
-        if step.tb_frame.f_code is _run_as_main.__code__:
+        if step.tb_frame.f_code in (_run_script.__code__, _run_module.__code__):
             frames = step.tb_next
         step = step.tb_next
     show(kind, error.with_traceback(frames), frames)
 
 
-def _restore_termination() -> None:
-    if signal.getsignal(signal.SIGTERM) is _terminate:
+def _restore_termination(handler: object) -> None:
+    if signal.getsignal(signal.SIGTERM) is handler:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _why_unwritable(path: Path, form: str) -> str | None:
+    """An option that is mistaken for a switch takes the script as its file."""
+    if path.is_dir() or not path.parent.is_dir():
+        return "it is a folder, or is in none"
+    is_like_report = path.suffix in (f".{form}", ".htm" if form == "html" else ".json")
+    if path.is_file() and path.stat().st_size > 0 and not is_like_report:
+        return f"it is not named like a report, and would be overwritten; --{form} takes a file"
+    return None
 
 
 def main() -> None:
@@ -158,6 +172,7 @@ def main() -> None:
     )
     for form, what in _FORMS.items():
         explain.add_argument(f"--{form}", metavar="FILE", type=Path, help=f"also write {what}")
+    explain.add_argument("-m", action="store_true", help="the script is a module, as in python -m")
     explain.add_argument("script")
     explain.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     options = parser.parse_args()
@@ -166,13 +181,14 @@ def main() -> None:
         return
 
     outputs = {form: path.absolute() for form in _FORMS if (path := getattr(options, form))}
+    for form, path in outputs.items():
+        if (reason := _why_unwritable(path, form)) is not None:
+            explain.error(f"cannot write {path}: {reason}")
+    if options.m:
+        _explain(functools.partial(_run_module, options.script, options.arguments), outputs)
+        return
     try:
         source = Path(options.script).read_bytes()
     except OSError as error:
         explain.error(f"cannot read {options.script}: {error.strerror}")
-    for path in outputs.values():
-        if path.is_dir() or not path.parent.is_dir():
-            explain.error(f"cannot write {path}: it is a folder, or is in none")
-        if path.exists() and path.samefile(options.script):
-            explain.error(f"{path} is the script, and would be overwritten")
-    _explain(options.script, source, options.arguments, outputs)
+    _explain(functools.partial(_run_script, options.script, source, options.arguments), outputs)

@@ -217,6 +217,7 @@ def _is_unrepeatable(operation: Any, name: str) -> bool:
     return (
         torch.Tag.nondeterministic_seeded in operation.tags
         or "batch_norm" in name
+        or name == "clone"
         or name.endswith("_like")
         or name.startswith("new_")
     )

@@ -183,7 +183,15 @@ def command(*arguments):
         ("sys.exit(7)", 7),
         ("1 / 0", 1),
         ("signal.raise_signal(signal.SIGINT)", -signal.SIGINT),
-        ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM),
+        ("try: signal.raise_signal(signal.SIGTERM)\nexcept: print('caught')", -signal.SIGTERM),
+        (
+            "import threading\n"
+            "spin = sp.jit(lambda x: sp.while_loop(lambda x: x > 0, lambda x: x * 1.0, x))\n"
+            "spin(sp.zeros(()))\n"
+            "threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()\n"
+            "spin(sp.ones(()))",
+            -signal.SIGTERM,
+        ),
     ],
 )
 def test_a_script_gets_its_report_and_keeps_its_status(tmp_path, ending, status):
@@ -198,13 +206,21 @@ def test_a_script_gets_its_report_and_keeps_its_status(tmp_path, ending, status)
     assert "Took " in result.stderr
     assert ("ZeroDivisionError" in result.stderr) == (status == 1)
     assert "_command.py" not in result.stderr
-    assert json.loads((tmp_path / "report.json").read_text())["total"]["flops"] == 4
+    lines = json.loads((tmp_path / "report.json").read_text())["lines"]
+    assert [line["flops"] for line in lines if line["line"] == 2] == [4]
+
+
+def test_a_module_runs_as_under_python():
+    result = command("explain", "-m", "calendar", "2000", "2")
+    assert (result.returncode, result.stdout.split()[:2]) == (0, ["February", "2000"])
+    assert "Took " in result.stderr
 
 
 def test_the_command_refuses_an_output_before_it_runs_the_script(tmp_path):
     script = tmp_path / "script.py"
     script.write_text("print('ran')")
-    result = command("explain", "--html", script, script)
+    (tmp_path / "config.yaml").write_text("rate: 1")
+    result = command("explain", "--html", script, tmp_path / "config.yaml")
     assert (result.returncode, result.stdout, script.read_text()) == (2, "", "print('ran')")
     assert "would be overwritten" in result.stderr
 

@@ -57,6 +57,17 @@ print([(name, mark) for name, _, mark in seen if mark], seen[-1][1])
     assert output == f"{marks} {2 * 15 * (4 * 8 * 8 + 2 * 8 * 16) + 4 * 15 * 5 * 8}\n"
 
 
+def test_work_is_repeated_only_on_the_same_values_and_a_clone_is_fresh(tmp_path):
+    source = """import torch
+from steppe._core import _profile
+_profile.note = lambda line, cause, seconds, evidence, remedy: print(cause, evidence.split()[0])
+x = torch.ones(3)
+x.clone(), x.clone(), x.exp().sum(), x.exp().sum(), x.sin(), x.add_(1).sin()
+"""
+    _, output = explain(tmp_path, "torch", source)
+    assert output == "repeated_work exp\nrepeated_work sum\n"
+
+
 def test_denormals_are_blamed_only_for_what_a_run_without_them_saves(tmp_path):
     # On this made-up processor, denormals take any operation but an addition four times as long.
     source = """import itertools, torch, steppe._explain_torch as watcher
