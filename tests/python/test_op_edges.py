@@ -199,3 +199,24 @@ def test_an_int_argument_is_checked_under_jit_as_it_is_eagerly():
     assert power(sp.arange(3), 2).tolist() == [0, 1, 4]
     with pytest.raises(ValueError, match="negative power -1"):
         power(sp.arange(3), -1)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 7, 8, 9, 15, 17, 31, 33, 63, 64])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+def test_columns_of_narrow_matrices(columns, dtype):
+    rng = np.random.default_rng(columns)
+    for shape in (47, columns), (5003, columns), (3, 131, columns):
+        whole = rng.integers(0, 200, shape).astype(dtype)
+        for part in np.s_[...], np.s_[..., ::2, :], np.s_[..., : max(columns - 1, 1)]:
+            for name in "sum", "max", "argmax", "argmin":
+                found = getattr(sp.array(whole)[part], name)(-2)
+                np.testing.assert_array_equal(found, getattr(whole[part], name)(-2))
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (17, 97, 33), (3, 140_000, 2), (50, 5, 47)])
+def test_integer_products_wrap_in_every_layout(sizes):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-(2**62), 2**62, sizes[:2]), rng.integers(-(2**62), 2**62, sizes[1:])
+    for left in sp.array(a), sp.array(a.T.copy()).T:
+        for right in sp.array(b), sp.array(b.T.copy()).T:
+            np.testing.assert_array_equal(left @ right, a @ b)

@@ -1,5 +1,5 @@
 // The scan kernel finds the best row in each of a few adjacent columns. Those are either lines that
-// lie side by side, or one contiguous line cut into rows.
+// lie side by side, or a contiguous run of fewer lines, cut into rows.
 
 #include "backends/cpu/argmax.h"
 
@@ -33,28 +33,41 @@ class Scanner {
         stride_(input.strides.back()),
         scan_(scan_kernel(input.dtype)) {}
 
-  int64_t one_line(const T* line) const {
-    Best best{key(line[0]), 0};
+  /// For fewer than `kScanColumns` lines that start at adjacent elements, which are fast if they
+  /// leave no gaps.
+  [[gnu::always_inline]] void interleaved(const T* lines, int64_t count, int64_t* positions) const {
+    std::array<Best, kScanColumns> bests;
+    for (int64_t i = 0; i < count; ++i) bests[i] = {key(lines[i]), 0};
     for_each_stretch([&](Range stretch) {
       const int64_t rows = stretch.size() / kScanColumns;
       // The columns' winners are compared one by one, so a short line gains nothing.
-      if (stride_ == 1 && rows >= 3) {
-        std::array<int64_t, kScanColumns> winners;
-        scan_(winners.data(), line + stretch.begin, rows, kScanColumns, largest_);
-        for (int64_t j = 0; j < kScanColumns; ++j) {
-          const int64_t at = stretch.begin + winners[j] * kScanColumns + j;
-          const Key found = key(line[at]);
-          best.take_if((found > best.key) | ((found == best.key) & (at < best.position)), found,
-                       at);
+      if (stride_ == count && rows >= 3) {
+        std::array<int64_t, size_t{kScanColumns} * kScanColumns> winners;
+        const int64_t width = count * kScanColumns;
+        for (int64_t j = 0; j < width; j += kScanColumns)
+          scan_(&winners[j], lines + stretch.begin * count + j, rows, width, largest_);
+        for (int64_t i = 0; i < count; ++i) {
+          Best best = bests[i];
+          for (int64_t j = 0; j < kScanColumns; ++j) {
+            const int64_t at = stretch.begin + winners[j * count + i] * kScanColumns + j;
+            const Key found = key(lines[at * count + i]);
+            best.take_if((found > best.key) | ((found == best.key) & (at < best.position)), found,
+                         at);
+          }
+          bests[i] = best;
         }
         stretch.begin += rows * kScanColumns;
       }
-      for (int64_t at = stretch.begin; at < stretch.end; ++at) {
-        const Key found = key(line[at * stride_]);
-        best.take_if(found > best.key, found, at);
+      for (int64_t i = 0; i < count; ++i) {
+        Best best = bests[i];
+        for (int64_t at = stretch.begin; at < stretch.end; ++at) {
+          const Key found = key(lines[at * stride_ + i]);
+          best.take_if(found > best.key, found, at);
+        }
+        bests[i] = best;
       }
     });
-    return best.position;
+    for (int64_t i = 0; i < count; ++i) positions[i] = bests[i].position;
   }
 
   /// For `kScanColumns` lines that start at adjacent elements.
@@ -109,7 +122,7 @@ void argmax_as(bool largest, const View& input, const View& output) {
   const Scanner<T> scanner(largest, input);
   const Axes outer(input, 0, input.rank() - 1);
   const int64_t length = input.shape.back();
-  const int64_t group = outer.stride() == 1 && outer.count() >= kScanColumns ? kScanColumns : 1;
+  const int64_t group = outer.stride() == 1 ? kScanColumns : 1;
   const Pieces lines(outer.count(), round_up(kTaskElements / length + 1, group));
   const int workers = length <= kMaxLineElements / group ? available_threads() : 1;
 
@@ -122,7 +135,18 @@ void argmax_as(bool largest, const View& input, const View& output) {
       int64_t j = 0;
       for (; group > 1 && j + group <= count; j += group)
         scanner.side_by_side(first + j, positions + j);
-      for (; j < count; ++j) positions[j] = scanner.one_line(first + j * outer.stride());
+      if (group == 1) {
+        for (; j < count; ++j) scanner.interleaved(first + j * outer.stride(), 1, positions + j);
+      } else if (const int64_t rest = count - j, back = group - rest; rest > 0) {
+        // If the run reaches far enough back, some lines before the rest make up a whole group.
+        if (i + j >= back && outer.run(i + j - back, i + count).count == group) {
+          std::array<int64_t, kScanColumns> found;
+          scanner.side_by_side(first + j - back, found.data());
+          std::copy_n(found.begin() + back, rest, positions + j);
+        } else {
+          scanner.interleaved(first + j, rest, positions + j);
+        }
+      }
       i += count;
     }
   });

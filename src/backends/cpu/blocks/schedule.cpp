@@ -67,7 +67,7 @@ bool Schedule::shape_for_rows() {
     extents[1] = std::min(fit(nest[1].size, extents[0], kCapacity), kMaxBlockElements);
   } else {
     // Narrow rows without gaps are folded side by side; 16 rows repay the trip to the totals.
-    const bool side_by_side = extents[0] < 8 && nest[1].strides[0] == extents[0];
+    const bool side_by_side = extents[0] < kNarrowFold && nest[1].strides[0] == extents[0];
     const int64_t rows = std::max<int64_t>(fit(nest[1].size, extents[0], kCapacity), 16);
     extents[1] = std::min({rows, nest[1].size, side_by_side ? kMaxBlockElements : 256});
   }

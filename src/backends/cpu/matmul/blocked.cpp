@@ -87,7 +87,7 @@ int64_t band_height(const Blocking& blocking, const Product& product, bool packs
   }
   // So shallow a product is mostly stores, which want no more streams than prefetchers follow.
   const bool is_outer = product.depth <= 8 && product.columns > MatmulKernels::kMaxWidth;
-  return is_outer ? kRowUnit / 2 : kBandRows;
+  return is_outer ? kRowUnit / 4 : kBandRows;
 }
 
 /// The width of the next panel. The last is never left narrower than a vector if it can be helped.

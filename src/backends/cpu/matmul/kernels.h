@@ -31,8 +31,7 @@ struct Panel {
 /// The single-threaded kernels for one result type and instruction set.
 struct MatmulKernels {
   static constexpr int kMaxWidth = 64;
-  /// The most rows for `dot` and `axpy`. With more, arithmetic takes longer than reading the
-  /// matrix.
+  /// The most rows for `axpy`. With more, arithmetic takes longer than reading the matrix.
   static constexpr int64_t kMaxThinRows = 8;
   /// `convert` prefetches this many lines ahead, so a matrix that is converted in parts is best
   /// taken this many lines at a time.

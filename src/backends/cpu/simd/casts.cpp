@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/casts.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/lanes-inl.h"
+#include "backends/cpu/simd/halves-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace steppe::cpu::HWY_NAMESPACE {
@@ -78,41 +78,6 @@ struct IsNonzero {
   template <class D>
   static HWY_INLINE auto apply(D d, Vec<D> x) {
     return bools_from_mask(d, Not(Eq(x, Zero(d))));
-  }
-};
-
-template <DType kHalf>
-struct Widen {
-  template <class D>
-  static HWY_INLINE Vec<D> apply(D d, Vec<Rebind<uint16_t, D>> bits) {
-    if constexpr (kHalf == bfloat16) {
-      return BitCast(d, hn::ShiftLeft<16>(PromoteTo(Rebind<uint32_t, D>(), bits)));
-    } else if constexpr (kPortable) {
-      return each_lane(d, bits, float16_to_float);
-    } else {
-      return PromoteTo(d, BitCast(Rebind<hwy::float16_t, D>(), bits));
-    }
-  }
-};
-
-template <DType kHalf>
-struct Narrow {
-  template <class D>
-  static HWY_INLINE Vec<Rebind<uint16_t, D>> apply(D /*d*/, Vec<D> x) {
-    const Rebind<uint16_t, D> d16;
-    if constexpr (kHalf == bfloat16) {
-      // Rounds to nearest even. A NaN is made quiet instead, lest it round or truncate to infinity.
-      const Rebind<uint32_t, D> du;
-      const auto bits = BitCast(du, x);
-      const auto odd = And(hn::ShiftRight<16>(bits), Set(du, 1));
-      const auto rounded = Add(bits, Add(odd, Set(du, 0x7FFF)));
-      const auto quiet = Or(bits, Set(du, 0x400000));
-      return wrap_to(d16, hn::ShiftRight<16>(IfThenElse(RebindMask(du, IsNaN(x)), quiet, rounded)));
-    } else if constexpr (kPortable) {
-      return each_lane(d16, x, float_to_float16);
-    } else {
-      return BitCast(d16, DemoteTo(Rebind<hwy::float16_t, D>(), x));
-    }
   }
 };
 

@@ -12,6 +12,7 @@
 #include <hwy/foreach_target.h>
 
 #include "backends/cpu/simd/formulas-inl.h"
+#include "backends/cpu/simd/halves-inl.h"
 #include "backends/cpu/simd/threefry-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -63,6 +64,10 @@ constexpr Kernel make_kernel() {
     return threefry::kernel;
   } else if constexpr (op == Op::Not && type == bool_) {
     return map<LogicalNot, T, T>;
+  } else if constexpr (is_half(type) &&
+                       (op == Op::Add || op == Op::Subtract || op == Op::Multiply)) {
+    // These are cheaper than the trips through memory that the others make.
+    return map<Widened<Formula<op>, type>, float, T, T>;
   } else if constexpr (is_half(type)) {
     return compute_as_float32<op, type>;
   } else if constexpr (elementwise_info(op).arity == 1) {

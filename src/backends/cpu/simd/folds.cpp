@@ -1,5 +1,6 @@
 // Kernels that reduce the rows or the columns of one block.
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "backends/cpu/highway.h"
@@ -41,17 +42,19 @@ class Folds {
                           int64_t stride) {
     auto* const results = static_cast<T*>(out);
     const auto* const first = static_cast<const T*>(matrix);
-    if (columns >= kSideBySide || stride != static_cast<int64_t>(columns) ||
-        rows < 4 * kSideBySide) {
+    if (columns >= size_t{kNarrowFold} || stride != static_cast<int64_t>(columns) ||
+        rows < 4 * kLeastSideBySide) {
       return fold_columns(results, first, rows, columns, stride);
     }
-    // Take several narrow rows as one, which fills every lane, and then fold what is left.
-    T folded[2 * kSideBySide * kSideBySide];
-    const size_t wide = kSideBySide * columns;
-    const size_t rest = rows % kSideBySide;
-    fold_columns(folded, first, rows / kSideBySide, wide, static_cast<int64_t>(wide));
+    // Take several narrow rows as one, which fills every lane and chain, and then fold those.
+    const size_t filling = std::bit_ceil((kLongRow + columns - 1) / columns);
+    const size_t together = std::clamp(filling, kLeastSideBySide, std::bit_floor(rows / 4));
+    T folded[2 * std::max(2 * kLongRow, kLeastSideBySide * kNarrowFold)];
+    const size_t wide = together * columns;
+    const size_t rest = rows % together;
+    fold_columns(folded, first, rows / together, wide, static_cast<int64_t>(wide));
     std::copy_n(first + (rows - rest) * columns, rest * columns, folded + wide);
-    fold_columns(results, folded, kSideBySide + rest, columns, stride);
+    each_column(results, folded, together + rest, columns, stride);
   }
 
   static void fill_identity(void* out, size_t count) {
@@ -62,8 +65,8 @@ class Folds {
   using D = ScalableTag<T>;
   using V = Vec<D>;
   static constexpr size_t kWidth = kLanes<D>;
-  /// At least 8 with any vectors, which also bounds the length of a chain of additions.
-  static constexpr size_t kSideBySide = std::max<size_t>(kWidth, 8);
+  /// This also bounds the length of a chain of additions.
+  static constexpr size_t kLeastSideBySide = 8;
   /// Past this, the processor cannot overlap the single chains of successive rows.
   static constexpr size_t kLongRow = 16 * kWidth;
 

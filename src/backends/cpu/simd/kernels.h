@@ -24,6 +24,9 @@ Kernel cast_kernel(DType from, DType to);
 using FoldKernel = void (*)(void* out, const void* matrix, size_t rows, size_t columns,
                             int64_t stride);
 
+/// To fold columns, a kernel lays shorter rows than this side by side, if no gaps part them.
+inline constexpr int64_t kNarrowFold = 64;
+
 /// A reduction of one type, in two levels: a block folds to partial results of that type, and the
 /// blocks' partial results add up in totals of `total_type`.
 struct Reducer {

@@ -71,6 +71,7 @@ HWY_INLINE void move_rows(D d, Move<TFromD<D>> m) {
     auto* const to = m.to + r * m.to_strides.row;
     const auto* const from = m.from + r * m.from_strides.row;
     const auto end = load_along<kStep>(d, from, last);
+#pragma GCC unroll 4
     for (int64_t c = 0; c < last; c += kWidth) {
       StoreU(kStep == 0 ? end : load_along<kStep>(d, from, c), d, to + c);
     }
