@@ -51,7 +51,7 @@ test-all: test peers $(VENV)/.nvrtc
 	PYTHONPATH=$(CURDIR)/python $(PEERS)/bin/python -m pytest -q -n $(JOBS) --dist loadfile \
 	  tests/python/peers
 
-bench: build $(VENV)/.mpi $(if $(filter file,$(origin PY_TORCH) $(origin PY_JAX)),peers)
+bench: build $(VENV)/.bench $(VENV)/.mpi $(if $(filter file,$(origin PY_TORCH) $(origin PY_JAX)),peers)
 	PYTHONPATH=$(CURDIR)/python PY_TORCH=$(PY_TORCH) PY_JAX=$(PY_JAX) PY_ONNX=$(PY_ONNX) \
 	  $(PY) bench/run.py
 
@@ -113,7 +113,7 @@ $(VENV)/.base: pyproject.toml | packages
 	echo $(CURDIR)/python > $$($(PY) -c 'import site; print(site.getsitepackages()[0])')/steppe.pth
 	touch $@
 
-$(VENV)/.arviz $(VENV)/.cuda $(VENV)/.demo $(VENV)/.models $(VENV)/.mpi $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.arviz $(VENV)/.bench $(VENV)/.cuda $(VENV)/.demo $(VENV)/.models $(VENV)/.mpi $(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.base
 	$(PY) tools/requirements.py $* > $@.txt
 	$(PY) -m pip install -q -r $@.txt
 	touch $@

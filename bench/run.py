@@ -17,6 +17,7 @@ import convolutions
 import eager
 import gallery
 import jax_jit
+import flatness.cases
 import large
 import posteriordb.cases
 import products
@@ -41,6 +42,7 @@ SECTIONS = {
     "cliffs": cliffs.CASES,
     "gallery": gallery.CASES,
     "profile": profile_cost.CASES,
+    "flatness": flatness.cases.CASES,
 }
 CASES = {
     f"{section}/{name}": case for section, cases in SECTIONS.items() for name, case in cases.items()

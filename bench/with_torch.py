@@ -174,12 +174,16 @@ def product_gflops(side: int, dtype: str) -> float:
     return workloads.product_gflops(side, dtype, torch.from_numpy)
 
 
-@lru_cache(1)
-def layer_passes(layer: Layer, batch: int) -> list[Callable[[], object]]:
-    # By default glibc maps each large tensor afresh, which can take longer than computing it.
+def keep_freed_memory() -> None:
+    """By default glibc maps each large tensor afresh, which can take longer than computing it."""
     trim_threshold, mmap_max = -1, -4
     ctypes.CDLL(None).mallopt(trim_threshold, 2**31 - 1)
     ctypes.CDLL(None).mallopt(mmap_max, 0)
+
+
+@lru_cache(1)
+def layer_passes(layer: Layer, batch: int) -> list[Callable[[], object]]:
+    keep_freed_memory()
     module = getattr(nn, layer.name)(*layer.arguments)
     x = torch.from_numpy(workloads.normal(batch, layer.channels, layer.side, layer.side))
     wanted = [*module.parameters(), *([] if layer.is_first else [x.requires_grad_()])]

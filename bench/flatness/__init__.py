@@ -1,0 +1,1 @@
+"""Sweeps that look for steps in time which the work does not explain."""
