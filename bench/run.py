@@ -15,9 +15,9 @@ import cliffs
 import compile_time
 import convolutions
 import eager
+import flatness.cases
 import gallery
 import jax_jit
-import flatness.cases
 import large
 import posteriordb.cases
 import products
