@@ -17,6 +17,10 @@ foreach(folder ${folders})
   endif()
 endforeach()
 
+if(TARGET test_manual)
+  include(cmake/manual.cmake)
+endif()
+
 if(STEPPE_MPI)
   add_executable(test_mpi tests/mpi/ranks_test.cpp)
   target_compile_options(test_mpi PRIVATE -O0)

@@ -122,6 +122,8 @@ from steppe._jit import Compiled, CompiledModule, JitMemory, JitStats, jit
 from steppe._training import TrainingState
 from steppe._vmap import vmap
 
+__version__ = "0.1.0"
+
 newaxis = None
 
 if not _typing.TYPE_CHECKING:

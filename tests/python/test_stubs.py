@@ -1,6 +1,7 @@
 import ast
 import inspect
 import runpy
+import tomllib
 from pathlib import Path
 
 import steppe as sp
@@ -21,7 +22,9 @@ def test_stubs_declare_every_compiled_public_name():
     assert compiled <= declared
 
 
-def test_the_manual_lists_every_array_function():
-    manual = (SCRIPT.parents[1] / "docs" / "arrays.md").read_text().replace("`", " ").split()
-    compiled = {name for name in sp.__all__ if inspect.isbuiltin(getattr(sp, name))}
-    assert compiled - set(manual) == set()
+def test_the_version_is_the_same_everywhere():
+    root = SCRIPT.parents[1]
+    assert (
+        tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"] == sp.__version__
+    )
+    assert f"project(steppe VERSION {sp.__version__} " in (root / "CMakeLists.txt").read_text()
