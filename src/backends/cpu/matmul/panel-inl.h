@@ -113,6 +113,12 @@ void multiply_panel(const Panel& panel) {
   const int64_t rows = panel.rows;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(panel.right) + panel.ahead;
   int64_t row = 0;
+  if constexpr (kLeading > 0 && kLanes<D> == kLanes<hn::ScalableTag<hn::TFromD<D>>>) {
+    // A tile of a row or two waits on its own sums, so tiles that lack a row take up the remainder.
+    const int64_t lacking = (kRows - rows % kRows) % kRows * (kRows - 1);
+    for (; lacking <= rows && row < lacking; row += kRows - 1)
+      multiply_tile<kRows - 1, kLeading, D, Last>(panel, row, ahead);
+  }
   for (; row + kRows <= rows; row += kRows)
     multiply_tile<kRows, kLeading, D, Last>(panel, row, ahead);
   if (kRows > 4 && row + 4 <= rows) {
@@ -131,8 +137,8 @@ constexpr auto panel_kernel() {
   constexpr int kUsed = std::min<int>(kLanes<hn::ScalableTag<T>>, std::bit_floor(1U * kWidth));
   constexpr int kLeading = (kWidth - 1) / kUsed;
   using D = hn::CappedTag<T, kUsed>;
-  // Some processors run a 64-byte vector as two halves, so there a half costs half as much.
-  if constexpr (kUsed * sizeof(T) == 64 && kWidth - kLeading * kUsed <= kUsed / 2) {
+  // Some processors run their widest vectors as two halves, so there a half costs half as much.
+  if constexpr (kUsed * sizeof(T) >= 32 && kWidth - kLeading * kUsed <= kUsed / 2) {
     return &multiply_panel<kLeading, D, hn::Half<D>>;
   } else {
     return &multiply_panel<kLeading, D, D>;
