@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ import steppe as sp
 from steppe import Array
 from steppe._frontend import Unsupported
 from steppe.jax._program import is_key
+from steppe.jax._sizes import is_symbolic
 
 LARGE = 1 << 16
 """An array of fewer elements stays in cache, and costs next to nothing to copy or pack."""
@@ -59,7 +60,13 @@ class Device:
         """The JAX array for a result, or for NumPy memory that will not change."""
         if is_key(dtype):
             return PRNGKeyArray(dtype._impl, self.to_jax(array, _WORD))
-        return self._wrap(array, _aval(array.shape, dtype, is_weak))
+        return self._wrap(_aval(array.shape, dtype, is_weak), array)
+
+    def wrapper(self, aval: Any) -> Callable[[Any], Any]:
+        """`to_jax` for one result of a plan. A small step spends a tenth of its time here."""
+        if is_key(aval.dtype) or any(map(is_symbolic, aval.shape)):
+            return lambda array: self.to_jax(array, aval.dtype, aval.weak_type)
+        return functools.partial(self._wrap, _aval(aval.shape, aval.dtype, aval.weak_type))
 
     def hand_back(self, x: Any, aval: Any) -> Any:
         """An argument as a result. Donating or deleting either must leave the other."""
@@ -73,7 +80,7 @@ class Device:
     def _lasting(self, x: Any, dtype: Any) -> Any:
         return x if self._lends(x, dtype) else np.array(x, dtype)
 
-    def _wrap(self, array: Any, aval: Any) -> Any:
+    def _wrap(self, aval: Any, array: Any) -> Any:
         if isinstance(array, Array):
             # Flattening makes it row-major, which is the layout that JAX's programs expect.
             array = jax.dlpack.from_dlpack(array.reshape(-1).reshape(aval.shape))
@@ -86,8 +93,8 @@ class Device:
 class Host(Device):
     """A CPU. The buffer protocol costs a tenth of DLPack, and JAX never writes to what it lends."""
 
-    def _lends(self, x: Any, dtype: Any) -> bool:
-        return False
+    def to_engine(self, x: Any, dtype: Any) -> Any:
+        return np.asarray(x._base_array) if type(x) is PRNGKeyArray else np.asarray(x, dtype)
 
     def _lasting(self, x: Any, dtype: Any) -> Any:
         if type(x) is not ArrayImpl or x.size < LARGE:
@@ -96,7 +103,7 @@ class Host(Device):
         source = source_of(x)
         return np.asarray(x, dtype) if source is None else source
 
-    def _wrap(self, array: Any, aval: Any) -> Any:
+    def _wrap(self, aval: Any, array: Any) -> Any:
         host = np.asarray(array)
         result = xla_client.batched_device_put(
             aval, self._sharding, [host], [self._theirs], self._commits, enable_x64=True
@@ -111,8 +118,7 @@ class Host(Device):
 
 def device_for(leaves: Sequence[Any]) -> Device:
     """As in JAX: the device that arguments are committed to, or else the default one."""
-    arrays = (x._base_array if type(x) is PRNGKeyArray else x for x in leaves)
-    shardings = {x.sharding for x in arrays if type(x) is ArrayImpl and x._committed}
+    shardings = {x.sharding for x in leaves if getattr(x, "_committed", False)}
     devices = {device for sharding in shardings for device in sharding.device_set}
     if len(devices) > 1:
         raise Unsupported("an array is sharded, or the arrays are on different devices")

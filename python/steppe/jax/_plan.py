@@ -118,7 +118,12 @@ class Plan:
             (places[x], x.dtype, givers.get(places[x], device.to_engine)) for x in inputs
         ]
         self._heirs = [self._slots[heirs[place]] if place in heirs else None for place in computed]
-        self._results = [(places.get(x), aval) for x, aval in zip(whole.outputs, jaxpr.out_avals)]
+        self._wrappers = [device.wrapper(jaxpr.out_avals[place]) for place in computed]
+        self._handed_back = [
+            (place, places[x], aval)
+            for place, (x, aval) in enumerate(zip(whole.outputs, jaxpr.out_avals))
+            if x in places
+        ]
         # Behind a weak reference, which `jit` does not search: none of this changes between calls.
         interpret = weakref.WeakMethod(self._interpret)
         self.compiled = sp.jit(lambda sizes, *arrays: interpret()(sizes, arrays))  # type: ignore[misc]
@@ -142,20 +147,17 @@ class Plan:
         return [give(leaves[place], dtype) for place, dtype, give in self._arguments]
 
     def __call__(self, sizes: tuple[int, ...], leaves: Sequence[Any]) -> Any:
-        device, arguments = self._device, self.engine_arguments(leaves)
-        results = [
-            None if place is None else device.hand_back(leaves[place], aval)
-            for place, aval in self._results
-        ]
+        arguments, hand_back = self.engine_arguments(leaves), self._device.hand_back
+        kept = [(place, hand_back(leaves[i], aval)) for place, i, aval in self._handed_back]
         if self._slots:
             with self._donations.giving_up([(leaves[i], slot) for i, slot in self._slots.items()]):
                 returned = iter(self.compiled(sizes, *arguments))
-            computed = iter([s.variable.value if s else next(returned) for s in self._heirs])
+            computed = [slot.variable.value if slot else next(returned) for slot in self._heirs]
         else:
-            computed = iter(self.compiled(sizes, *arguments))
-        for i, (place, aval) in enumerate(self._results):
-            if place is None:
-                results[i] = device.to_jax(next(computed), aval.dtype, aval.weak_type)
+            computed = self.compiled(sizes, *arguments)
+        results = [wrap(array) for wrap, array in zip(self._wrappers, computed)]
+        for place, x in kept:
+            results.insert(place, x)
         return self._tree.unflatten(results)
 
     def _interpret(self, given: Sequence[int], arrays: Sequence[Array]) -> list[Array]:

@@ -26,6 +26,8 @@ class Value:
     """The NumPy scalar that every element equals, if that is known."""
     constant: Any = None
     """Or else, for an array that the function closes over, that array."""
+    rectified: Value | None = None
+    """Its maximum with 0, if the program has taken that."""
 
     def made_by(self, name: str) -> Node | None:
         return self.node if self.node and self.node.name == name else None

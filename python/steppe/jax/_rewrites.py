@@ -108,8 +108,17 @@ def _subtract(node: Node, a: Value, b: Value) -> Value | None:
 
 
 def _maximum(node: Node, a: Value, b: Value) -> Value | None:
-    """Softmax takes a maximum with minus infinity, which would end the region of an attention."""
+    if x := _other(node, 0):
+        x.rectified = node.results[0]
+    # Softmax takes a maximum with minus infinity, which would end the region of an attention.
     return _other(node, -math.inf) if jnp.issubdtype(a.dtype, jnp.floating) else None
+
+
+def _greater(node: Node, a: Value, b: Value) -> Value | None:
+    """The derivative of a ReLU looks at its input, which would be stored as well as its output."""
+    if not a.rectified or a.rectified.shape != a.shape or not b.is_filled_with(0):
+        return None
+    return node.derive("gt", a.rectified, b).result(node.results[0].shape, node.results[0].dtype)
 
 
 def _shift(node: Node, x: Value, distance: Value) -> Value | None:
@@ -162,6 +171,7 @@ _PATTERNS: dict[str, Callable[..., Value | None]] = {
     "add": _add,
     "add_any": _add,
     "convert_element_type": _convert,
+    "gt": _greater,
     "max": _maximum,
     "mul": _multiply,
     "select_n": _select,

@@ -38,6 +38,7 @@ def floats(x, e, i, seed):
         [e.astype(t) for t in ("int32", "uint32", "bool", "bfloat16", "float16")],
         [jax.nn.gelu(x, False), jax.nn.softmax(x, 0), x.mean(0), x / x.shape[0]],
         [lax.reduce_precision(x, 8, 23), lax.digamma(x * 0), jnp.signbit(-e) & (e == e)],
+        [jax.vmap(jax.value_and_grad(jax.nn.relu))(e), jnp.maximum(e[1], x * 0), e[1] > 0],
         [jnp.searchsorted(np.sort(EDGES), e, side) for side in ("left", "right")],
     ]
 
