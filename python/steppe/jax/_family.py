@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -9,13 +11,16 @@ from typing import Any
 from steppe._frontend import Counts, Finding, Unsupported, finding_of, note_retrace
 from steppe.jax._devices import Device
 from steppe.jax._donation import Donations
-from steppe.jax._plan import SMALLEST_SYMBOLIC, Pattern, Plan, Trace
+from steppe.jax._plan import Plan
+from steppe.jax._trace import SMALLEST_SYMBOLIC, Pattern, Trace
 from steppe.jax._weights import Weights
 
 Axis = tuple[int, int]
 """The place of an array among the arguments, and one of its axes."""
 
 _MOST_PLANS = 64
+# A failure may be a matter of one size, such as a batch of 1, so the next few are tried too.
+_MOST_FAILURES = 3
 
 
 class Family:
@@ -32,8 +37,10 @@ class Family:
         """As last traced."""
         self._groups: dict[Axis, int] = {}
         """Axes are in one group while they have been equal in every trace."""
-        self._per_shape: Finding | None = None
-        self._fallback: Finding | None = None
+        self._per_shape: list[Finding] = []
+        """Why symbols have failed, since they last worked."""
+        self._fallbacks: list[Finding] = []
+        """Why there is no plan yet."""
 
     def plan_for(
         self, function: Callable[..., Any], leaves: Sequence[Any], avals: Sequence[Any]
@@ -42,20 +49,20 @@ class Family:
         for plan in reversed(self._plans):
             if (sizes := plan.sizes_for(avals)) is not None:
                 return plan, sizes
-        if self._fallback:
-            return self._fallback
+        if len(self._fallbacks) >= _MOST_FAILURES:
+            return self._fallbacks[-1]
         start = time.perf_counter()
         try:
             plan = self._make_plan(function, leaves, avals)
         except Unsupported as error:
             finding = self._counts.note(finding_of("fallback", error))
-            # What fails for every size is not worth tracing again, unlike a fault of empty arrays.
             if not self._plans and all(aval.size for aval in avals):
-                self._fallback = finding
+                self._fallbacks.append(finding)
             return finding
+        self._fallbacks.clear()
         # The first plan would have been needed anyway.
         if self._per_shape and self._plans:
-            note_retrace(self._per_shape, time.perf_counter() - start)
+            note_retrace(self._per_shape[-1], time.perf_counter() - start)
         self._plans = [*self._plans[1 - _MOST_PLANS :], plan]
         return plan, plan.sizes_for(avals) or ()
 
@@ -72,7 +79,7 @@ class Family:
         names = {
             axis: f"size{groups[axis]}_"
             for axis in varying
-            if sizes[axis] >= SMALLEST_SYMBOLIC and not self._per_shape
+            if sizes[axis] >= SMALLEST_SYMBOLIC and len(self._per_shape) < _MOST_FAILURES
         }
 
         plan, finding = None, None
@@ -83,13 +90,15 @@ class Family:
                 names = {axis: name for axis, name in names.items() if name not in pinned}
                 plan = None if pinned else self._compile(trace, leaves, avals)
         except Exception as error:
-            finding = finding_of("per_shape", error)
+            finding = _why_symbols_failed(error)
+        if plan:
+            self._per_shape.clear()
         # If the fault is in the arguments or the function, this raises it, and nothing is learnt.
         plan = plan or self._compile(
             self._trace(function, _pattern(avals, {}), avals), leaves, avals
         )
         if finding:
-            self._per_shape = self._counts.note(finding)
+            self._per_shape.append(self._counts.note(finding))
         self._sizes, self._varying, self._groups = sizes, varying, groups
         return plan
 
@@ -111,6 +120,14 @@ class Family:
             self._counts.compile_ms += 1e3 * (time.perf_counter() - start)
         self._counts.compiles += plan.take_new_compiles()[0]
         return plan
+
+
+def _why_symbols_failed(error: Exception) -> Finding:
+    finding = finding_of("per_shape", error)
+    if isinstance(error, Unsupported):
+        return finding
+    theirs = re.sub(r"size\d+_|_DimExpr", "n", finding.reason)
+    return dataclasses.replace(finding, reason=f"this fails with a symbol n for a size ({theirs})")
 
 
 def _pattern(avals: Sequence[Any], names: dict[Axis, str]) -> Pattern:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MethodType
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, Generic, ParamSpec, TypedDict, TypeVar, Unpack, overload
 
 import jax
 
@@ -21,13 +21,16 @@ K = TypeVar("K")
 # The rest of this package reads parts of JAX that change between releases.
 _VERSION = (0, 10)
 _IS_SUPPORTED = jax.__version_info__[:2] == _VERSION
-if TYPE_CHECKING or _IS_SUPPORTED:
-    from jax._src import config, core
-    from jax._src.array import ArrayImpl
+if _IS_SUPPORTED:
+    try:
+        from jax._src import config, core, util
+        from jax._src.array import ArrayImpl
 
-    from steppe.jax._devices import device_for
-    from steppe.jax._family import Family
-    from steppe.jax._plan import Plan
+        from steppe.jax._devices import device_for
+        from steppe.jax._family import Family
+        from steppe.jax._plan import Plan
+    except (ImportError, AttributeError):
+        _IS_SUPPORTED = False
 
 _MOST_FAMILIES = 64
 _MOST_SHAPES = 4096
@@ -76,6 +79,17 @@ def _bounded(cache: dict[Any, K], most: int) -> dict[Any, K]:
     return cache
 
 
+class _Cache:
+    """A function's plans, in the form that `jax.clear_caches` knows."""
+
+    def __init__(self) -> None:
+        self.cache_clear()
+
+    def cache_clear(self) -> None:
+        self.families: dict[Any, Family] = {}
+        self.routes: dict[Any, tuple[Plan, tuple[int, ...]] | Finding] = {}
+
+
 class Compiled(Generic[P, R]):
     """A function that `jit` returned."""
 
@@ -104,14 +118,23 @@ class Compiled(Generic[P, R]):
             if value is not None and not name.startswith(("static_", "donate_", "inline", "keep_"))
         ]
         self._counts = Counts()
-        self._families: dict[Any, Family] = {}
-        self._routes: dict[Any, tuple[Plan, tuple[int, ...]] | Finding] = {}
+        self._cache = _Cache()
         self._turn = threading.RLock()
+        if _IS_SUPPORTED:
+            util.register_cache(self._cache, "steppe.jax.jit")
 
     @property
     def stats(self) -> JitStats:
         """The counts of calls, fallbacks and compiles, their times, and the findings."""
-        return JitStats(**{**vars(self._counts), "findings": list(self._counts.findings)})
+        counts = self._counts
+        times = counts.trace_ms, counts.compile_ms
+        return JitStats(counts.calls, counts.fallbacks, counts.compiles, *times, [*counts.findings])
+
+    def clear_cache(self) -> None:
+        """Forgets the plans, and the weights that they hold, as `jax.clear_caches` also does."""
+        with self._turn:
+            self._cache.cache_clear()
+            self._theirs.clear_cache()
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         result: R
@@ -180,6 +203,9 @@ class Compiled(Generic[P, R]):
             compiles, milliseconds = plan.take_new_compiles()
             self._counts.compiles += compiles
             self._counts.compile_ms += milliseconds
+            if compiles and (reason := plan.why_it_keeps_compiling()):
+                error = Unsupported(f"Steppe keeps compiling one trace: {reason}")
+                self._counts.note(finding_of("per_shape", error))
 
     def _route(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -198,7 +224,7 @@ class Compiled(Generic[P, R]):
         fixed = tuple((key, type(value), value) for key, value in constants.items())
         signature = (tree, tuple(arguments), fixed, device, config.trace_context())
         try:
-            route = self._routes.get((signature, avals))
+            route = self._cache.routes.get((signature, avals))
         except TypeError as error:
             raise ValueError(
                 f"[steppe.jax.jit] a static argument must be hashable: {error}"
@@ -216,17 +242,17 @@ class Compiled(Generic[P, R]):
                 _tracing.depth = 0
 
         kind = (signature, tuple((aval.dtype, aval.ndim, aval.weak_type) for aval in avals))
-        if kind not in self._families:
+        if (family := self._cache.families.get(kind)) is None:
             keys = [key for key, value in arguments.items() for _ in jax.tree.leaves(value)]
             donated = {place for place, key in enumerate(keys) if key in self._donated}
             family = Family(self._declared_axes(keys, avals), donated, device, self._counts)
-            _bounded(self._families, _MOST_FAMILIES)[kind] = family
+            _bounded(self._cache.families, _MOST_FAMILIES)[kind] = family
         compiles = self._counts.compiles
-        route = self._families[kind].plan_for(flat, leaves, avals)
+        route = family.plan_for(flat, leaves, avals)
         if self._counts.compiles != compiles:
             # Old routes would keep alive the plans that families have dropped.
-            self._routes.clear()
-        _bounded(self._routes, _MOST_SHAPES)[signature, avals] = route
+            self._cache.routes.clear()
+        _bounded(self._cache.routes, _MOST_SHAPES)[signature, avals] = route
         return route, leaves
 
     def _check_context(self) -> None:
@@ -264,22 +290,21 @@ def _aval_of(leaf: Any) -> Any:
     return aval
 
 
+class _Options(TypedDict, total=False):
+    static_argnums: int | Sequence[int] | None
+    static_argnames: str | Iterable[str] | None
+    donate_argnums: int | Sequence[int] | None
+    donate_argnames: str | Iterable[str] | None
+    inline: bool
+    keep_unused: bool
+    varying_axes: Mapping[Any, int | Sequence[int]] | None
+    strict: bool
+
+
 @overload
-def jit(
-    function: Callable[P, R],
-    /,
-    *,
-    varying_axes: Mapping[Any, int | Sequence[int]] | None = None,
-    strict: bool = False,
-    **options: Any,
-) -> Compiled[P, R]: ...
+def jit(function: Callable[P, R], /, **options: Unpack[_Options]) -> Compiled[P, R]: ...
 @overload
-def jit(
-    *,
-    varying_axes: Mapping[Any, int | Sequence[int]] | None = None,
-    strict: bool = False,
-    **options: Any,
-) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
+def jit(**options: Unpack[_Options]) -> Callable[[Callable[P, R]], Compiled[P, R]]: ...
 def jit(
     function: Any = ...,
     /,

@@ -1,84 +1,26 @@
-"""One trace of a function: made by JAX, compiled by Steppe, and good for many shapes."""
+"""One trace of a function, compiled by Steppe and good for many shapes."""
 
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
-
-import jax
 
 import steppe as sp
 from steppe import Array
-from steppe._frontend import Line, Unsupported
+from steppe._frontend import Unsupported
 from steppe.jax import _rules  # noqa: F401  It registers them.
 from steppe.jax._devices import Device
 from steppe.jax._donation import Donations
 from steppe.jax._interpreter import Interpreter
-from steppe.jax._program import Node, Program, Value, is_key, read
+from steppe.jax._program import Program, Value, is_key, read
 from steppe.jax._rewrites import rewrite
-from steppe.jax._sizes import Symbols, is_symbolic
+from steppe.jax._trace import Trace, match
 from steppe.jax._types import dtype_of, key_from_words, key_to_words
 from steppe.jax._weights import Weights, weights_of
 
-Pattern = tuple[tuple[int | str, ...], ...]
-"""For each axis of each argument, its size or the name of a symbol."""
-
-# JAX treats 0 and 1 specially all over, so those are traced as constants.
-SMALLEST_SYMBOLIC = 2
-
-
-def match(pattern: Pattern, avals: Iterable[Any]) -> dict[str, int] | None:
-    """The value of each symbol, if the arguments fit."""
-    values: dict[str, int] = {}
-    for expected, aval in zip(pattern, avals):
-        for entry, size in zip(expected, aval.shape):
-            if isinstance(entry, str) and size < SMALLEST_SYMBOLIC:
-                return None
-            if (values.setdefault(entry, size) if isinstance(entry, str) else entry) != size:
-                return None
-    return values
-
-
-class Trace:
-    """What JAX makes of a function of arrays. With `pinned` symbols it is of no use."""
-
-    def __init__(self, function: Callable[..., Any], pattern: Pattern, avals: Sequence[Any]):
-        self.pattern = pattern
-        self.symbols = symbols = Symbols(match(pattern, avals) or {})
-        dims = {name: symbols[name] for name in symbols.examples}
-        stand_ins = [
-            jax.ShapeDtypeStruct(
-                [dims[entry] if isinstance(entry, str) else entry for entry in shape],
-                aval.dtype,
-                weak_type=aval.weak_type,
-            )
-            for shape, aval in zip(pattern, avals)
-        ]
-        trees = []
-
-        def traced(*arguments: Any) -> list[Any]:
-            leaves, tree = jax.tree.flatten(function(*arguments))
-            trees.append(tree)
-            return [x.dimension_as_value() if is_symbolic(x) else x for x in leaves]
-
-        try:
-            self.jaxpr = jax.make_jaxpr(traced)(*stand_ins)
-        except Exception:
-            if not symbols.pinned:
-                raise
-            return
-        finally:
-            symbols.is_tracing = False
-        self.tree = trees[0]
-        if symbols.refusal:
-            raise symbols.refusal
-        if dims and any(name in str(self.tree) for name in dims):
-            raise Unsupported("a static field of the result holds a size")
-
-    def effect_line(self) -> Line | None:
-        sources = (equation.source_info for equation in self.jaxpr.eqns if equation.effects)
-        return Node("effect", [], {}, tuple(source.traceback for source in sources)).line()
+# Steppe's own guards, such as that an array is not empty, may part a trace's sizes in a few ways.
+_USUAL_COMPILES = 3
 
 
 class Plan:
@@ -142,6 +84,9 @@ class Plan:
         self._has_compiled = False
         before, self._stats = self._stats, self.compiled.stats
         return self._stats.compiles - before.compiles, self._stats.compile_ms - before.compile_ms
+
+    def why_it_keeps_compiling(self) -> str | None:
+        return self._stats.reasons[-1] if self._stats.compiles > _USUAL_COMPILES else None
 
     def engine_arguments(self, leaves: Sequence[Any]) -> list[Any]:
         return [give(leaves[place], dtype) for place, dtype, give in self._arguments]

@@ -26,6 +26,8 @@ class Value:
     """The NumPy scalar that every element equals, if that is known."""
     constant: Any = None
     """Or else, for an array that the function closes over, that array."""
+    exact: Value | None = None
+    """The float64 that it is rounded from, if it is one of Python's floats."""
     rectified: Value | None = None
     """Its maximum with 0, if the program has taken that."""
 
@@ -95,7 +97,10 @@ def is_key(dtype: Any) -> bool:
 
 def _constant(array: Any, aval: Any) -> Value:
     if aval.shape == () and not is_key(aval.dtype):
-        return Value((), aval.dtype, fill=np.asarray(array, aval.dtype)[()])
+        value = Value((), aval.dtype, fill=np.asarray(array, aval.dtype)[()])
+        if aval.weak_type and aval.dtype.kind == "f":
+            value.exact = Value((), np.dtype(np.float64), fill=np.float64(float(array)))
+        return value
     # A NumPy array may change later, and `jax.jit` would not see that.
     frozen = array if isinstance(array, jax.Array) else np.array(array, aval.dtype)
     return Value(aval.shape, aval.dtype, constant=frozen)

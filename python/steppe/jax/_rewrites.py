@@ -9,6 +9,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from steppe.jax._floats import in_float64
 from steppe.jax._loops import rewrite_scan
 from steppe.jax._program import Node, Value
 
@@ -34,6 +35,8 @@ def rewrite(node: Node) -> Sequence[Value] | None:
     if len(node.results) != 1:
         return None
     result = node.results[0]
+    if rounded := in_float64(node):
+        return [rounded]
     if (fill := _fold(node)) is not None:
         return [Value(result.shape, result.dtype, fill=fill)]
     better = _PATTERNS[node.name](node, *node.operands) if node.name in _PATTERNS else None

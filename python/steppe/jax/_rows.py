@@ -47,7 +47,7 @@ def align_rows(program: Program) -> list[Node]:
                 axes = [*_axes_of((*domain, 1), least_rank)[:-1], None]
             aligned += _with_axes(node, domain, axes)
         elif node.name == "transpose" and _moves_only_ones(node):
-            aligned.append(dataclasses.replace(node, name="squeeze"))
+            aligned.append(dataclasses.replace(node, name="view"))
         elif node.name == "broadcast_in_dim":
             aligned += _broadcast(node, _axes_of(node.results[0].shape, least_rank))
         else:
@@ -60,7 +60,7 @@ def _join_reshapes(nodes: Sequence[Node]) -> list[Node]:
     origins: dict[Value, Value] = {}
     joined = []
     for node in nodes:
-        if node.name == "squeeze":
+        if node.name == "view":
             origin = origins[node.results[0]] = origins.get(node.operands[0], node.operands[0])
             node = dataclasses.replace(node, operands=[origin])
         joined.append(node)
@@ -91,10 +91,10 @@ def _broadcast(node: Node, axes: Axes) -> list[Node]:
     places = list(node.params["broadcast_dimensions"])
     if not places or places != sorted(places):
         return [node]
-    sizes, reshape = dict(zip(places, x.shape)), node.derive("squeeze", x)
+    sizes, reshape = dict(zip(places, x.shape)), node.derive("view", x)
     ranked = reshape.result([sizes.get(axis, 1) for axis in range(len(result.shape))], x.dtype)
     if ranked.shape == result.shape:
-        return [dataclasses.replace(node, name="squeeze")]
+        return [dataclasses.replace(node, name="view")]
     stretch = dataclasses.replace(node, name="stretch", operands=[ranked])
     return [reshape, *_with_axes(stretch, result.shape, axes)]
 
@@ -116,8 +116,8 @@ def _with_axes(node: Node, domain: Sequence[Dim], axes: Axes) -> list[Node]:
     reshapes = []
     for x in node.operands:
         if len(x.shape) == len(domain):
-            reshapes.append(node.derive("squeeze", x))
+            reshapes.append(node.derive("view", x))
             x = reshapes[-1].result(arranged(x.shape), x.dtype)
         inner.operands.append(x)
-    back = node.derive("squeeze", inner.result(shape, node.results[0].dtype))
+    back = node.derive("view", inner.result(shape, node.results[0].dtype))
     return [*reshapes, inner, dataclasses.replace(back, results=node.results)]

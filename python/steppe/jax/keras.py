@@ -30,8 +30,8 @@ class _StepMaker:
 
         def our_jit(function: Callable[..., Any], **options: Any) -> Any:
             compiled = jit(function, strict=self._strict, **options)
-            name = getattr(step, "__name__", "step")
-            self.steps[name if function is step else f"{name}.{function.__name__}"] = compiled
+            name, own = getattr(step, "__name__", "step"), function.__name__.lstrip("_")
+            self.steps[name if function is step else f"{name}.{own}"] = compiled
             return compiled
 
         # A copy with globals of its own leaves other models as they are.
@@ -66,8 +66,8 @@ def accelerate(model: M, *, strict: bool = False) -> M:
 
 
 def stats(model: object) -> dict[str, JitStats]:
-    """Those of the steps that an accelerated model has made so far, such as `"train_step"`."""
+    """Those of the steps that an accelerated model has run so far, such as `"train_step"`."""
     maker = getattr(model, "_make_function", None)
     if not isinstance(maker, _StepMaker):
         raise ValueError("[steppe.jax.keras.stats] the model has not been through accelerate")
-    return {name: step.stats for name, step in maker.steps.items()}
+    return {name: step.stats for name, step in maker.steps.items() if step.stats.calls}

@@ -55,6 +55,13 @@ def converts(convert, size):
         return False
 
 
+def fits(x):
+    try:
+        return jnp.broadcast_shapes(x.shape, (7,)) is not None
+    except ValueError:
+        return False
+
+
 # As if from a package that the user has installed.
 installed = {"__name__": "package"}
 exec(compile("def has(n): return n in {7}", "/site-packages/package.py", "exec"), installed)
@@ -83,6 +90,12 @@ exec(compile("def has(n): return n in {7}", "/site-packages/package.py", "exec")
         lambda x, y: str(x.shape) == "(7,)",
         lambda x, y: converts(int, x.shape[0]),
         lambda x, y: converts(range, x.shape[0]),
+        lambda x, y: fits(x),
+        lambda x, y: converts(lambda rows: x.reshape(rows, -1), 3),
+        lambda x, y: getattr(x.shape[0], "real", 0) == 7,
+        lambda x, y: jax.eval_shape(lambda: x) == jax.ShapeDtypeStruct((7,), x.dtype),
+        lambda x, y: copy.deepcopy(x.shape) == (7,),
+        lambda x, y: x.shape[0] * 0.5 > 3,
         lambda x, y: installed["has"](x.shape[0]),
     ],
 )
@@ -113,12 +126,57 @@ def test_arithmetic_on_sizes_does_not_wrap(power):
         np.testing.assert_allclose(f(ramp(n)), ramp(n) * (power(n) / 1e9), 1e-6)
 
 
-def test_the_gradient_of_a_strided_convolution_compiles_for_each_padding_only():
-    slope = jax.grad(lambda x: (jax.lax.conv(x, ramp(1, 1, 3), (2,), "SAME") ** 2).sum())
-    f = jit(slope, varying_axes={0: 2})
-    for n in (8, 9, 12, 15):
-        np.testing.assert_allclose(f(ramp(1, 1, n)), jax.jit(slope)(ramp(1, 1, n)), 1e-6)
-    assert (f.stats.findings, f.stats.compiles) == ([], 2)
+def test_floats_made_from_sizes_are_pythons():
+    def shares(x):
+        n = x.shape[0]
+        counts = n * 0.3, 0.6 * n / 2, n / 100 * 30, np.float64(0.3) * n, 0.3 / n * n * n
+        return [jnp.ceil(count) for count in counts], x[0] * n**-0.5, x[n - 1], x[n // 2]
+
+    f = jit(shares, varying_axes={0: 0})
+    for n in (7, 50, 90, 100):
+        actual, expected = (jax.tree.leaves(g(ramp(n))) for g in (f, jax.jit(shares)))
+        assert [(a.aval, a.item()) for a in actual] == [(b.aval, b.item()) for b in expected]
+    assert (f.stats.findings, f.stats.compiles) == ([], 1)
+
+
+def test_strided_layers_and_their_gradient_compile_once():
+    def loss(x):
+        for taps in (3, 1, 4):
+            x = jax.lax.conv(x, ramp(1, 1, taps) / 9, (2,), "SAME")
+        return jax.lax.reduce_window(x, -np.inf, jax.lax.max, (1, 1, 3), (1, 1, 2), "SAME").sum()
+
+    f = jit(jax.grad(loss), varying_axes={0: 2})
+    slopes = {n: f(ramp(1, 1, n)) for n in range(48, 64)}
+    for n in (53, 58):
+        np.testing.assert_allclose(slopes[n], jax.jit(jax.grad(loss))(ramp(1, 1, n)), 1e-6)
+    assert (f.stats.findings, f.stats.compiles) == ([], 1)
+
+
+def test_a_failure_at_one_size_spares_the_others():
+    def odd(x):
+        n = x.shape[0]
+        return jnp.fft.fft(x).real if n == 1 else x * len(x) if n < 5 else -x
+
+    f = jit(odd)
+    assert [f(ramp(n))[0] for n in (1, 3, 4, 6, 7, 8, 9)] == [1, 3, 4, -1, -1, -1, -1]
+    assert (f.stats.fallbacks, f.stats.compiles) == (1, 3)
+
+
+def test_clearing_caches_traces_again():
+    scale = [1]
+    f = jit(lambda x: x * scale[0])
+    for clear in (f.clear_cache, jax.clear_caches):
+        assert f(1) == scale[0]
+        scale[0] += 1
+        clear()
+    assert f(1) == 3
+
+
+def test_a_size_that_is_kept_has_the_value_of_its_trace():
+    shapes = []
+    f = jit(lambda x: shapes.append(x.shape) or -x)
+    f(ramp(2)), f(ramp(3))
+    assert shapes == [(2,), (3,)] and shapes[1][0] != 4 and list(range(shapes[1][0])) == [0, 1, 2]
 
 
 def test_other_symbols_behave_as_before():
@@ -151,6 +209,8 @@ def test_a_size_cannot_leak_in_a_static_field():
     for n in (2, 3, 4):
         sized, count = f(ramp(n))
         assert (type(sized.n), sized.n, count) == (int, n, n)
+    closure = jit(lambda x: jax.tree_util.Partial(lambda _, n=x.shape[0]: n, x))
+    assert [closure(ramp(n))() for n in (2, 3, 4)] == [2, 3, 4]
 
 
 def unknown(x):

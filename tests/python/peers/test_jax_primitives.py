@@ -37,6 +37,7 @@ def floats(x, e, i, seed):
         [jnp.round(e), x**3, x**-2, x**0, x[:, 0] ** (i % 3), lax.clamp(-1.0, e, 1.0)],
         [e.astype(t) for t in ("int32", "uint32", "bool", "bfloat16", "float16")],
         [jax.nn.gelu(x, False), jax.nn.softmax(x, 0), x.mean(0), x / x.shape[0]],
+        x * (1 / x.shape[0]),
         [lax.reduce_precision(x, 8, 23), lax.digamma(x * 0), jnp.signbit(-e) & (e == e)],
         [jax.vmap(jax.value_and_grad(jax.nn.relu))(e), jnp.maximum(e[1], x * 0), e[1] > 0],
         [jnp.searchsorted(np.sort(EDGES), e, side) for side in ("left", "right")],

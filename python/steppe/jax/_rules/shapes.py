@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import steppe as sp
 from steppe import Array
 from steppe.jax._interpreter import Op, rule
+from steppe.jax._sizes import larger
 
 
 def along(axis: int, index: object) -> tuple[object, ...]:
@@ -28,13 +29,16 @@ def padded(x: Array, value: Array | float, widths: Sequence[tuple[int, int, int]
             size += (size - 1) * between
             spread = sp.full((*x.shape[:axis], size, *x.shape[axis + 1 :]), value, x.dtype)
             x = spread.at[along(axis, slice(None, None, between + 1))].set(x)
-        if before > 0 or after > 0:
+        # The sign of a width that varies is not asked, since each layer would double the plans.
+        varies = isinstance(before, sp.Size) or isinstance(after, sp.Size)
+        if varies or before > 0 or after > 0:
             added = [(0, 0)] * x.ndim
-            added[axis] = max(before, 0), max(after, 0)
+            added[axis] = larger(before, 0), larger(after, 0)
             x = sp.pad(x, added, constant_values=value)
-        if before < 0 or after < 0:
-            start = max(-before, 0)
-            x = x[along(axis, slice(start, start + size + before + after))]
+        if varies or before < 0 or after < 0:
+            start, shape = larger(-before, 0), list(x.shape)
+            shape[axis] = size + before + after
+            x = x[along(axis, slice(start, start + shape[axis]))].reshape(shape)
     return x
 
 
@@ -48,6 +52,11 @@ def _size(op: Op) -> Array:
     fits = op.dtype == sp.int64 or -(2**31) <= op["dim"] < 2**31
     op.require(fits, "for an expression in sizes that is past the range of int32")
     return sp.asarray(op["dim"], op.dtype)
+
+
+@rule("size_as_float")
+def _size_as_float(op: Op) -> Array:
+    return sp.asarray(op["dim"], sp.int64).astype(op.dtype)
 
 
 @rule("iota")
@@ -80,8 +89,8 @@ def _reshape(op: Op, x: Array) -> Array:
     return (x if op["dimensions"] is None else sp.transpose(x, op["dimensions"])).reshape(op.shape)
 
 
-@rule("squeeze")
-def _squeeze(op: Op, x: Array) -> Array:
+@rule("squeeze", "view")
+def _view(op: Op, x: Array) -> Array:
     return x.reshape(op.shape)
 
 

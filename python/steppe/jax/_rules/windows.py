@@ -30,8 +30,11 @@ def _convolve(op: Op, x: Array, filters: Array) -> Array:
         x = x.reshape(count, batch // count, channels, *space).swapaxes(0, 1)
         x, groups = x.reshape(batch // count, count * channels, *space), count
 
-    # The convolution does the padding that both ends have in common.
-    shared = [max(min(ends), 0) for ends in op["padding"]]
+    # The convolution does the padding that both ends have in common, if that is a constant.
+    shared = [
+        0 if any(isinstance(end, sp.Size) for end in ends) else max(min(ends), 0)
+        for ends in op["padding"]
+    ]
     rest = [
         (before - both, after - both, spacing - 1)
         for (before, after), both, spacing in zip(op["padding"], shared, op["lhs_dilation"])
