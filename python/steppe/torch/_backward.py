@@ -3,7 +3,7 @@
 import functools
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,14 +83,14 @@ class _Saved:
     tensors: list[Any]
     versions: list[int]
     gpu: Any
-    feeding: dict[int, weakref.ref[Any]] = field(default_factory=dict)
-    """By position, the outputs from which others may have been computed."""
+    feeding: dict[int, tuple[weakref.ref[Any], Mapping[int, object]]] = field(default_factory=dict)
+    """By position, the outputs from which others may have been computed, and their hooks."""
 
     def check_watchers(self, seeds: Sequence[Any]) -> None:
         """A gradient that flows from one output to another stays inside the plan."""
-        for position, reference in self.feeding.items():
+        for position, (reference, hooks) in self.feeding.items():
             output = reference()
-            is_watched = output is not None and _private.is_gradient_watched(output)
+            is_watched = hooks or (output is not None and output.retains_grad)
             if is_watched and any(s is not None for i, s in enumerate(seeds) if i != position):
                 raise RuntimeError(
                     "[steppe.torch] a result with a hook or retain_grad is also used inside the "
@@ -151,6 +151,8 @@ class SteppeFunction(torch.autograd.Function):
                 "[steppe.torch] create_graph=True is not supported through a compiled function; "
                 "leave this function uncompiled"
             )
+        # PyTorch's `to_dense` loses sparse values that have a stride of 0, hence the product.
+        seeds = tuple((x * 1).to_dense() if x is not None and x.is_sparse else x for x in seeds)
         context.saved.check_watchers(seeds)
         grads = context.saved.gradients(seeds)
         if not _private.keeps_graph():
@@ -169,6 +171,8 @@ def attach(
     saved = _Saved(backward, pullback, outcome, connected, call.tensors, versions, call.gpu)
     tracked = [output for output, bits in zip(outputs, outcome.needs) if bits]
     results = SteppeFunction.apply(saved, tracked, *(call.tensors[i] for i in connected))
-    saved.feeding = {position: weakref.ref(results[position]) for position in outcome.feeding}
+    saved.feeding = {
+        i: (weakref.ref(results[i]), _private.hooks_of(results[i])) for i in outcome.feeding
+    }
     joined = iter(results)
     return [next(joined) if bits else output for output, bits in zip(outputs, outcome.needs)]

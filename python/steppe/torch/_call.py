@@ -1,9 +1,11 @@
 """What goes into a call, and the form of what comes out."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 
+import steppe as sp
 from steppe.torch import _memory, _trees
 from steppe.torch._state import State
 
@@ -29,6 +31,23 @@ class Call:
         """Where the whole plan runs, if any tensor is not on the CPU."""
         self.was_traced = False
 
+    def key(self, arrays: Sequence[sp.Array]) -> Hashable:
+        """Equal for calls that one program can serve, given the arrays of their tensors."""
+        first = len(self.state.tensors)
+        pairs = zip(self.tensors[first:], arrays[first:])
+        kinds = tuple([(type(tensor), array.dtype, array.ndim) for tensor, array in pairs])
+        arguments = self.outline, tuple(self.places), kinds
+        return self.state.signature, arguments, self.requires_grad, self.devices
+
+    def has_fixed_shape(self, position: int) -> bool:
+        """Parameters and the state do, except for the tensors of an argument such as a batch."""
+        tensor = self.tensors[position]
+        if type(tensor) is torch.nn.Parameter:
+            return True
+        holders = (x for x in self.leaves if not isinstance(x, torch.Tensor | torch.nn.Module))
+        fields = (field for x in holders for field in getattr(x, "__dict__", {}).values())
+        return position < len(self.state.tensors) and not any(field is tensor for field in fields)
+
 
 class Outcome:
     """What a trace found, besides the arrays that it computes."""
@@ -39,6 +58,10 @@ class Outcome:
         """For each leaf of the result, the list that it comes from and its position there."""
         self.writes: list[tuple[int, int]] = []
         """The position of each input that is written, and of the output with its new value."""
+        self.copied: list[int] = []
+        """The positions of the inputs that PyTorch would copy, and a plan may only refer to."""
+        self.checked: list[str] = []
+        """The operations whose arguments the plan checks."""
         self.needs: list[int] = []
         """For each output, a bit for each input that its gradient reaches."""
         self.devices: list[Any] = []

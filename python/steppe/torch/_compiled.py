@@ -6,10 +6,10 @@ import contextlib
 import functools
 import operator
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, TypeVar, overload
 
 import torch
 from torch import nn
@@ -25,18 +25,17 @@ from steppe._frontend import (
 )
 from steppe.torch import _memory, _private, _trees
 from steppe.torch._call import Call
+from steppe.torch._effects import Unwatched
 from steppe.torch._program import Program, modes_now
+from steppe.torch._programs import Programs
 from steppe.torch._report import Declined, JitStats, fallback_for
 from steppe.torch._state import State, Wrapper
 from steppe.torch._tracer import running
 
-MAX_PROGRAMS = 64
-# After this many calls in a row that each need a new program, one is made only on second sight.
-MAX_NEW_IN_A_ROW = 8
+Model = TypeVar("Model", bound=nn.Module)
 
 # Their `forward` does things in native code that no trace sees.
 _NATIVE = (nn.parallel.DistributedDataParallel, nn.DataParallel, torch.jit.ScriptModule)
-_SEEN_ONCE = object()
 
 
 class _Enclosing(threading.local):
@@ -53,35 +52,41 @@ class Compiled(Wrapper):
     def __init__(self, function: Callable[..., Any], strict: bool, frozen: bool) -> None:
         updated = ("__dict__",) if isinstance(function, FunctionType) else ()
         functools.update_wrapper(self, function, updated=updated)
-        self.function = function
         self.stats = JitStats()
         self._strict, self._frozen = strict, frozen
         self._state: State | None = None
         self._held: list[_memory.Held] = []
         self._packed: set[int] = set()
-        self._programs: OrderedDict[Hashable, object] = OrderedDict()
-        self._new_in_a_row = 0
-        self._unwatchable: str | None = None
+        self._programs = Programs()
+        self._is_thorough = False
+        self._unwatchable: tuple[list[Any], str] | None = None
         self._lock = threading.Lock()
+        if (reason := _private.unsupported_version()) is not None:
+            warnings.warn(f"[steppe.torch] {reason}, so nothing is compiled", stacklevel=3)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if running.tracer is not None:
-            return self.function(*args, **kwargs)
+        if torch.compiler.is_dynamo_compiling() or running.tracer is not None:
+            return self.__wrapped__(*args, **kwargs)
         self.stats.calls += 1
         return self._call(args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
+    @property
+    def __code__(self) -> Any:
+        """`torch.export` reads it from a module's `forward`."""
+        return self.__wrapped__.__code__
+
     def __reduce__(self) -> tuple[Any, ...]:
-        function = self.function
+        function = self.__wrapped__
         if isinstance(function, MethodType) and isinstance(function.__self__, nn.Module):
             # Asking the copy for its method would find this object again.
             function = functools.partial(function.__func__, function.__self__)
         return type(self), (function, self._strict, self._frozen), {"stats": self.stats}
 
     def __repr__(self) -> str:
-        return f"steppe.torch.jit({self.function!r})"
+        return f"steppe.torch.jit({self.__wrapped__!r})"
 
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = key = program = None
@@ -91,34 +96,42 @@ class Compiled(Wrapper):
             leaves: list[Any] = []
             outline = _trees.flatten((args, kwargs), leaves, _trees.is_data)
             with self._lock:
+                before = self._state
                 state = self._state_for([x for x in leaves if not isinstance(x, torch.Tensor)])
                 call = Call(state, outline, leaves)
                 arrays = self._arrays(call)
-                kinds = tuple([(array.dtype, array.ndim) for array in arrays[len(state.tensors) :]])
-                arguments = outline, tuple(call.places), kinds
-                key = state.signature, arguments, call.requires_grad, call.devices, modes_now()
-                program = self._program_for(key, call)
+                state.check_attributes(call.tensors)
+                key = call.key(arrays), modes_now()
+                program = self._programs.find(key, call, self._inspect)
+            if program is None:
+                changed = None if before is None else before.change()
+                raise Declined(
+                    f"{changed or 'a Python value among the arguments'} changes on every call; "
+                    "hold it in a tensor, or keep it out of the function"
+                )
             if isinstance(program, Program):
                 commit = program.compute(call, arrays, self.stats)
+        except Unwatched:
+            self._is_thorough, self._state = True, None
+            return self._call(args, kwargs)
         except Exception as error:
             fallback = fallback_for(error)
             is_certain = type(error) is Unsupported
-            is_lasting = isinstance(program, Program) and not isinstance(error, Declined)
+            is_lasting = not isinstance(error, Declined)
         else:
             if isinstance(program, Program):
                 return commit()
-            assert isinstance(program, Finding)
             fallback, is_certain, is_lasting = program, True, False
 
         if self._strict and is_certain:
             raise FallbackError(f"[steppe.torch.jit] {fallback}")
         # If the arguments are at fault, it is PyTorch that says so, and nothing is recorded.
         with self._submodules_compiled(call), falling_back(fallback, "PyTorch"):
-            result = self.function(*args, **kwargs)
+            result = self.__wrapped__(*args, **kwargs)
         if self._strict:
             raise FallbackError(f"[steppe.torch.jit] {fallback}")
         if is_lasting and call is not None and isinstance(program, Program):
-            self._remember((key, _shapes(call)) if program.has_run else key, fallback)
+            self._programs.give_up(key, call, program, fallback)
         self._count(fallback)
         return result
 
@@ -131,7 +144,7 @@ class Compiled(Wrapper):
             self.stats.findings.append(finding)
 
     def _obstacle(self) -> str | None:
-        return self._unwatchable or _private.obstacle()
+        return _private.obstacle()
 
     def _scratch(self, module: Any) -> tuple[str, ...]:
         """The attributes of a module that each call sets before it reads them."""
@@ -141,15 +154,16 @@ class Compiled(Wrapper):
         return not self._strict
 
     def _state_for(self, objects: list[Any]) -> State:
-        roots, state = [self.function, *objects], self._state
-        if state is not None and len(roots) == len(state.roots):  # noqa: SIM102
-            if all(map(operator.is_, roots, state.roots)) and state.holds():
-                return state
+        roots, state = [self.__wrapped__, *objects], self._state
+        if state is not None and _are_same(roots, state.roots) and state.holds():
+            return state
+        # Finding that out again would take longer than most calls.
+        if self._unwatchable is not None and _are_same(roots, self._unwatchable[0]):
+            raise Unsupported(self._unwatchable[1])
         try:
-            self._state = state = State(roots, self._scratch)
+            self._state = state = State(roots, self._scratch, self._is_thorough)
         except Unsupported as error:
-            # Finding that out again would take longer than most calls.
-            self._unwatchable = str(error)
+            self._unwatchable = roots, str(error)
             raise
         held = {id(old.tensor): old for old in self._held}
         self._held = [held.get(id(tensor)) or _memory.Held(tensor) for tensor in state.tensors]
@@ -174,34 +188,9 @@ class Compiled(Wrapper):
             _memory.follow_stream(call.gpu)
         return arrays
 
-    def _program_for(self, key: Hashable, call: Call) -> object:
-        """A program, or the fallback that was found in its place."""
-        found = self._programs.get(key)
-        if found is None and self._new_in_a_row >= MAX_NEW_IN_A_ROW:
-            self._remember(key, _SEEN_ONCE)
-            raise Declined(
-                "a number or another Python value among the arguments or attributes changes on "
-                "every call; hold it in a tensor"
-            )
-        if found is None or found is _SEEN_ONCE:
-            self._new_in_a_row += 1
-            found = self._inspect(call.state) or Program()
-            self._remember(key, found)
-            return found
-        self._new_in_a_row = 0
-        self._programs.move_to_end(key)
-        if len(self._programs) > 1 and isinstance(found, Program):
-            return self._programs.get((key, _shapes(call)), found)
-        return found
-
-    def _remember(self, key: Hashable, found: object) -> None:
-        self._programs[key] = found
-        if len(self._programs) > MAX_PROGRAMS:
-            self._programs.popitem(last=False)
-
     def _owner(self) -> Any:
         """The module whose `forward` this is, if any."""
-        function = self.function
+        function = self.__wrapped__
         if isinstance(function, functools.partial) and function.args:
             owner = function.args[0]
         else:
@@ -210,18 +199,17 @@ class Compiled(Wrapper):
             owner if isinstance(owner, nn.Module) and vars(owner).get("forward") is self else None
         )
 
-    def _inspect(self, state: State) -> Finding | None:
-        owner = self._owner()
-        if (iterator := state.iterator()) is not None:
-            kind = type(iterator).__name__
-            return fallback_for(Unsupported(f"the function uses an iterator ({kind})"))
+    def _inspect(self, call: Call) -> Program | Finding:
+        owner, state = self._owner(), call.state
+        if (obstacle := state.obstacle()) is not None:
+            return fallback_for(Unsupported(f"the function uses {obstacle}"))
         for module in state.modules:
             name = type(module).__name__
             if isinstance(module, _NATIVE):
                 return fallback_for(Unsupported(f"{name} cannot be traced"))
             if module is not owner and _private.has_hooks(module):
                 return fallback_for(Unsupported(f"a {name} has a hook"))
-        return None
+        return Program()
 
     @contextlib.contextmanager
     def _submodules_compiled(self, call: Call | None) -> Iterator[None]:
@@ -245,7 +233,7 @@ class _Part(Compiled):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         enclosing = _enclosing.compiled
         if enclosing is None or not enclosing._compiles_parts() or running.tracer is not None:
-            return self.function(*args, **kwargs)
+            return self.__wrapped__(*args, **kwargs)
         if enclosing._frozen != self._frozen:
             self._frozen, self._state, self._packed = enclosing._frozen, None, set()
         self.stats = enclosing.stats
@@ -257,8 +245,8 @@ class _Part(Compiled):
         self._list(fallback)
 
 
-def _shapes(call: Call) -> Hashable:
-    return tuple([tensor.shape for tensor in call.tensors[len(call.state.tensors) :]])
+def _are_same(these: Sequence[object], those: Sequence[object]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _compile_parts(modules: Iterable[Any]) -> None:
@@ -276,6 +264,14 @@ def _compile_parts(modules: Iterable[Any]) -> None:
             module.forward = _Part(module.forward, strict=False, frozen=False)
 
 
+@overload
+def jit(function: Model, /, *, strict: bool = False, frozen: bool = False) -> Model: ...
+@overload
+def jit(  # type: ignore[overload-cannot-match, unused-ignore]
+    function: Callable[..., Any], /, *, strict: bool = False, frozen: bool = False
+) -> Compiled: ...
+@overload
+def jit(*, strict: bool = False, frozen: bool = False) -> Callable[[Any], Any]: ...
 def jit(function: Any = None, /, *, strict: bool = False, frozen: bool = False) -> Any:
     """Compiles a PyTorch function, or a module in place, once for all sizes of its arguments.
 
@@ -292,7 +288,7 @@ def jit(function: Any = None, /, *, strict: bool = False, frozen: bool = False) 
     if isinstance(module, torch.jit.ScriptModule):
         raise TypeError("[steppe.torch.jit] TorchScript cannot be traced; pass the original module")
     inner = function if module is None else module.forward
-    compiled = Compiled(inner.function if isinstance(inner, Compiled) else inner, strict, frozen)
+    compiled = Compiled(inner.__wrapped__ if isinstance(inner, Compiled) else inner, strict, frozen)
     if module is None:
         return compiled
     module.forward = compiled

@@ -1,24 +1,30 @@
 """The questions to PyTorch that have no public spelling. The manual lists them."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 from torch.nn.modules import module as modules
 
-SUPPORTED_VERSIONS = ("2.13",)
+SUPPORTED_VERSIONS = ("2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 
 HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _GLOBAL_HOOKS = tuple(f"_global{name}" for name in HOOKS)
 _VERSION = ".".join(torch.__version__.split(".")[:2])
 
 
+def unsupported_version() -> str | None:
+    first, *_, last = SUPPORTED_VERSIONS
+    is_supported = _VERSION in SUPPORTED_VERSIONS
+    return None if is_supported else f"PyTorch {_VERSION} is not supported, only {first} to {last}"
+
+
 def obstacle() -> str | None:
     """Why nothing can be compiled just now, if that is so."""
     if _VERSION not in SUPPORTED_VERSIONS:
-        return f"PyTorch {_VERSION} is not supported, only {', '.join(SUPPORTED_VERSIONS)}"
+        return unsupported_version()
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         return "a torch.func transform or forward-mode differentiation is active"
     if torch._C._len_torch_function_stack() or _has_dispatch_mode():
@@ -45,8 +51,11 @@ def is_in_custom_function() -> bool:
     return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
 
 
-def is_gradient_watched(tensor: Any) -> bool:
-    return bool(tensor.retains_grad or tensor._backward_hooks)
+def hooks_of(tensor: Any) -> Mapping[int, object]:
+    """Those of its gradient, now and later. They run even after the tensor is gone."""
+    tensor.register_hook(lambda _: None).remove()
+    hooks: Mapping[int, object] = tensor._backward_hooks
+    return hooks
 
 
 def keeps_graph() -> bool:
@@ -65,11 +74,15 @@ def hollow_tensor(kind: type, rank: int, dtype: Any) -> Any:
 
 
 @contextlib.contextmanager
-def compiling() -> Iterator[None]:
-    """Makes `torch.compiler.is_compiling()` true, on which libraries stop branching on values."""
+def _setting_flag() -> Iterator[None]:
     before = torch.compiler._is_compiling_flag
     torch.compiler._is_compiling_flag = True
     try:
         yield
     finally:
         torch.compiler._is_compiling_flag = before
+
+
+def compiling() -> contextlib.AbstractContextManager[None]:
+    """Makes `torch.compiler.is_compiling()` true, on which libraries stop branching on values."""
+    return getattr(torch.compiler, "_compile_session_context", _setting_flag)()

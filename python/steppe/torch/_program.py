@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import functools
 import operator
-import pickle
-import random
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
 import steppe as sp
@@ -18,8 +15,8 @@ from steppe._frontend import Unsupported
 from steppe.torch import _memory, _ops, _private, _sizes, _trees  # noqa: F401  `_ops` fills the table.
 from steppe.torch._backward import Backward, attach
 from steppe.torch._call import Call, Outcome
+from steppe.torch._effects import Effects, guarding_unnamed
 from steppe.torch._report import Declined, JitStats
-from steppe.torch._state import State
 from steppe.torch._tracer import Traced, Tracer, running
 from steppe.torch._values import Value
 
@@ -34,22 +31,6 @@ class _Pending(threading.local):
 
 
 _pending = _Pending()
-
-
-def _generator_states(state: State) -> list[tuple[Callable[[Any], object], Any]]:
-    """For each generator of random numbers, how to set its state, and that state."""
-    found: list[tuple[Callable[[Any], object], Any]] = []
-    for source in (random, np.random, *state.generators):
-        if isinstance(source, np.random.Generator):
-            bits = source.bit_generator
-            found.append((functools.partial(setattr, bits, "state"), bits.state))
-        elif hasattr(source, "getstate"):
-            found.append((source.setstate, source.getstate()))
-        else:
-            found.append((source.set_state, source.get_state()))
-    as_tensor = functools.partial(torch.frombuffer, dtype=torch.uint8)
-    ours = bytearray(torch.get_rng_state().numpy())
-    return [*found, (lambda old: torch.set_rng_state(as_tensor(old)), ours)]
 
 
 class _Trace:
@@ -69,8 +50,9 @@ class _Trace:
         """The outputs that have gradients, and everything else that the plan gives."""
         for position, primal in zip(self.outcome.primals, primals):
             self._arrays[position] = primal
-        tracer = Tracer(self._input, self._call.gpu)
-        self._collect(self._invoke(tracer), tracer)
+        effects = Effects(self._call.state)
+        tracer = Tracer(self._input, effects.spare_caches, self._call.gpu)
+        self._collect(self._invoke(tracer, effects), tracer)
         values = [value for _, value in self._outputs.values()]
         arrays = [value.read() for value in values]
         self.outcome.needs = [value.needs for value in values]
@@ -83,9 +65,12 @@ class _Trace:
         self.outcome.suits_early_gradients = is_loss and tracer.has_loop and not tracer.has_float16
         if any(self.outcome.needs) and not self.outcome.primals:
             raise Unsupported("the function turns gradients on, under no_grad")
-        passed = functools.reduce(operator.and_, tracer.checks) if tracer.checks else None
+        self.outcome.copied = sorted(tracer.copied)
+        self.outcome.checked = list(tracer.checks)
+        passed = [functools.reduce(operator.and_, checks) for checks in tracer.checks.values()]
         others = [array for array, value in zip(arrays, values) if not value.needs]
-        return [a for a, v in zip(arrays, values) if v.needs], (others, self._sizes, passed)
+        rest = others, self._sizes, sp.stack(passed) if passed else None
+        return [a for a, v in zip(arrays, values) if v.needs], rest
 
     def _input(self, tensor: Any) -> Value:
         position = self._positions.get(id(tensor))
@@ -101,24 +86,24 @@ class _Trace:
             array = self._arrays[position]
             if isinstance(array, sp.Variable):
                 array = array.value
-            elif position < len(self._call.state.tensors) or type(tensor) is torch.nn.Parameter:
+            elif self._call.has_fixed_shape(position):
                 array = array.reshape([int(size) for size in array.shape])
             needs = self._call.requires_grad[position] << position
             self._inputs[position] = Value(array, self._call.devices[position], needs, position)
         return self._inputs[position]
 
-    def _invoke(self, tracer: Tracer) -> Any:
+    def _invoke(self, tracer: Tracer, effects: Effects) -> Any:
         call = self._call
-        first = len(call.state.tensors)
+        # The mode finds the value of a real tensor too, so those that code may recognise stay real.
         stand_ins = [
-            *call.state.tensors,
-            *(Traced.of(self._input(t)) for t in call.tensors[first:]),
+            tensor
+            if i < len(call.state.tensors) or type(tensor) is torch.nn.Parameter
+            else Traced.of(self._input(tensor))
+            for i, tensor in enumerate(call.tensors)
         ]
         given = [x if at is None else stand_ins[at] for x, at in zip(call.leaves, call.places)]
         arguments = _trees.rebuild(call.outline, iter(given))
         modes = modes_now()
-        generators = _generator_states(call.state)
-        caches = [(cache, cache.cache_info().misses) for cache in call.state.caches]
         function: Any = call.state.roots[0]
         try:
             running.tracer = tracer
@@ -126,6 +111,7 @@ class _Trace:
                 _tracing,
                 _private.compiling(),
                 _sizes.symbolic_len(call.state.calling_len),
+                guarding_unnamed(call.state, tracer),
                 tracer,
             ):
                 result = function(*arguments[0], **arguments[1])
@@ -133,22 +119,12 @@ class _Trace:
             raise tracer.failure or error from None
         finally:
             running.tracer = None
-            changed = call.state.restore()
-            for cache, misses in caches:
-                if cache.cache_info().misses != misses:
-                    cache.cache_clear()
-            now = _generator_states(call.state)
-            drew = [a for a, b in zip(generators, now) if pickle.dumps(a[1]) != pickle.dumps(b[1])]
-            for set_state, old in drew:
-                set_state(old)
+            objection = effects.undo(tracer.is_random)
             changed_modes = modes_now() != modes
             torch.set_grad_enabled(modes[0])
-        if tracer.failure is not None:
-            raise tracer.failure
-        if changed is not None:
-            raise Unsupported(f"the function changes {changed}, which a plan would not do")
-        if drew:
-            raise Unsupported("the function seeds a generator, or draws from Python's or NumPy's")
+        if (failure := tracer.failure or objection) is not None:
+            raise failure
+        call.state.check_attributes(stand_ins)
         after: list[Any] = []
         is_same = _trees.flatten(arguments, after, _trees.is_data) == call.outline
         if changed_modes or not is_same or not all(map(operator.is_, after, given)):
@@ -159,6 +135,7 @@ class _Trace:
         outcome, known = self.outcome, self._call.state.positions
         leaves: list[Any] = []
         outcome.outline = _trees.flatten(result, leaves, lambda found: id(found) not in known)
+        self._call.state.check_attributes(x for x in leaves if isinstance(x, torch.Tensor))
         for leaf in leaves:
             if isinstance(leaf, torch.Tensor):
                 outcome.leaves.append(self._place(tracer.value_of(leaf)))
@@ -251,8 +228,9 @@ class Program:
     def compute(self, call: Call, arrays: list[sp.Array], stats: JitStats) -> Callable[[], Any]:
         """Runs the plan, which changes nothing. The function that it gives commits the call."""
         outcome, pullback, tracked, (others, sizes, passed) = self._run(call, arrays, stats)
-        if passed is not None and not passed:
-            raise Declined("an operation's argument has a value that Steppe does not handle")
+        if passed is not None and not all(verdicts := passed.tolist()):
+            name = outcome.checked[verdicts.index(False)]
+            raise Declined(f"an argument of {name} has a value that Steppe does not handle")
         tensors = call.tensors
         written = [tensors[position] for position, _ in outcome.writes]
         if written:
@@ -260,9 +238,11 @@ class Program:
 
         def commit() -> Any:
             nonlocal pullback
-            if written and pullback is not None:
+            # The caller may change what the function took a copy of, before the backward pass.
+            unsafe = written + [tensors[position] for position in outcome.copied]
+            if unsafe and pullback is not None:
                 kept, structure = sp.tree.flatten(pullback)
-                stale = _memory.touching(kept, written)
+                stale = _memory.touching(kept, unsafe)
                 kept = [x.copy() if is_stale else x for x, is_stale in zip(kept, stale)]
                 pullback = sp.tree.unflatten(structure, kept)
             # The backward pass may need a result, and the caller may write to it: hence copies.

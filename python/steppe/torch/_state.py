@@ -6,11 +6,10 @@ walk done again, so `train()` and `eval()` each find their plan, and a rebound t
 """
 
 import argparse
-import dis
+import contextvars
 import functools
 import io
 import logging
-import operator
 import random
 import sys
 import threading
@@ -20,7 +19,6 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from itertools import chain
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MemberDescriptorType,
     MethodType,
@@ -34,7 +32,9 @@ import torch
 
 from steppe._frontend import Unsupported, is_library
 from steppe.torch import _private
-from steppe.torch._report import JitStats
+from steppe.torch._names import imported, is_users, names_in, names_in_libraries
+from steppe.torch._places import MISSING, Places
+from steppe.torch._report import Declined, JitStats
 from steppe.torch._sizes import length
 from steppe.torch._trees import constant_key
 
@@ -43,7 +43,6 @@ MAX_VALUES = 200_000
 # Comparing this much on each call takes about 2 µs.
 MAX_BYTES = 64 << 10
 
-_MISSING = object()
 _OPAQUE = (logging.Logger, io.IOBase, threading.Thread, JitStats, torch.utils.data.DataLoader)
 _CACHE = type(functools.cache(int))
 _GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
@@ -56,7 +55,8 @@ _PARTS: dict[type, tuple[str, ...]] = {
     staticmethod: ("__func__",),
     classmethod: ("__func__",),
 }
-_ANY_NAME = frozenset({"getattr", "attrgetter", "vars", "__dict__", "asdict", "astuple"})
+_ALL_AT_ONCE = frozenset({"vars", "__dict__"})
+_ANY_NAME = _ALL_AT_ONCE | {"getattr", "attrgetter", "asdict", "astuple"}
 _ADVANCING = frozenset({"next", "__next__", "send"})
 _CALLED_UNNAMED = frozenset({"forward", "__wrapped__"})
 _CONSTRUCTORS = frozenset({"__new__", "__init__", "__post_init__"})
@@ -73,7 +73,7 @@ _BOOKKEEPING = frozenset(vars(torch.nn.Module())) - {
 class Wrapper:
     """A compiled function, which a trace sees through."""
 
-    function: Callable[..., Any]
+    __wrapped__: Callable[..., Any]
 
 
 class _Identity:
@@ -109,27 +109,6 @@ class Signature:
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The globals that the code and the code nested in it use, and all their names."""
-    found = {step.argval for step in dis.get_instructions(code) if "_GLOBAL" in step.opname}
-    names = set(code.co_names)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner = _names_in(constant)
-            found.update(inner[0])
-            names.update(inner[1])
-        elif isinstance(constant, str):
-            names.add(constant)
-    return tuple(sorted(found)), frozenset(names)
-
-
-@functools.lru_cache(maxsize=4096)
-def _is_users(kind: type) -> bool:
-    module = sys.modules.get(kind.__module__)
-    return module is None or not is_library(vars(module))
-
-
-@functools.lru_cache(maxsize=4096)
 def _slots_of(kind: type) -> list[str]:
     bases = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
     return [n for own in bases for n, found in own.items() if type(found) is MemberDescriptorType]
@@ -144,28 +123,24 @@ def _contents(cell: Any) -> object:
     try:
         return cell.cell_contents
     except ValueError:
-        return _MISSING
+        return MISSING
 
 
-def _set_attribute(holder: Any, name: str, value: object) -> None:
-    if value is _MISSING:
-        delattr(holder, name)
-    else:
-        (setattr if isinstance(holder, type) else object.__setattr__)(holder, name, value)
-
-
-def _set_item(holder: Any, name: str, value: object) -> None:
-    if value is _MISSING:
-        del holder[name]
-    else:
-        holder[name] = value
+def _is_too_large(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.nbytes > MAX_BYTES and value.flags.writeable
 
 
 class State:
-    """What is reachable from `roots` now, less the module attributes that `scratch` names."""
+    """What is reachable from `roots` now, less the module attributes that `scratch` names.
 
-    def __init__(self, roots: Sequence[object], scratch: Callable[[Any], Sequence[str]]) -> None:
-        self._scratch = scratch
+    Unless `is_thorough`, it also leaves out those that no code in sight names, such as a history
+    of losses. A trace must then be stopped if it reads one.
+    """
+
+    def __init__(
+        self, roots: Sequence[object], scratch: Callable[[Any], Sequence[str]], is_thorough: bool
+    ) -> None:
+        self._scratch, self._is_thorough = scratch, is_thorough
         self.roots = roots
         self.tensors: list[Any] = []
         self.modules: list[Any] = []
@@ -177,12 +152,12 @@ class State:
         self.objects: list[Any] = []
         self.positions: dict[int, int] = {}
         """For the id of each of the objects, where it is among them."""
+        self.unnamed: dict[int, set[str]] = {}
+        """By the id of a module, its attributes that are left out, if any."""
         self._items: list[Hashable] = []
-        self._dicts: list[dict[Any, Any]] = []
-        self._collections: list[Any] = []
-        self._getters: list[Callable[[], object]] = []
-        self._setters: list[Callable[[object], None]] = []
-        self._arrays: list[tuple[Any, bytes]] = []
+        self._places = Places()
+        self._named: list[object] = list(roots)
+        """The values of the variables and attributes that the user's code names."""
         self._names = set(_CALLED_UNNAMED)
         self._constructed: set[type] = set()
         # The objects of which only named attributes count, and the names listed so far.
@@ -197,74 +172,60 @@ class State:
             learnt = len(self._names) + len(self._constructed)
             for holder, listed in self._open:
                 self._add_named(holder, listed)
+            self._add_named_of_modules()
+        # That an attribute exists may matter, so a new one needs a new trace.
+        self._items += [frozenset(self.unnamed.get(id(module), ())) for module in self.modules]
         self.signature = Signature(tuple(self._items))
-        self._lengths, self._values = self._look()
+        self._places.remember()
 
     def holds(self) -> bool:
         """Whether every place still has the very object that it had."""
-        lengths, values = self._look()
-        return (
-            lengths == self._lengths
-            and all(map(operator.is_, values, self._values))
-            and all(array.tobytes() == contents for array, contents in self._arrays)
-        )
+        return self._places.hold()
 
-    def iterator(self) -> object | None:
-        """One that the user's code may advance, which could be neither noticed nor undone."""
-        found = [value for value in self.objects if _is_iterator(value)]
-        if not found or not _ADVANCING.isdisjoint(self._names):
-            return next(iter(found), None)
-        attributes = (vars(m)[n] for m in self.modules for n in self._names.intersection(vars(m)))
-        named = chain(self.roots, attributes, map(operator.call, self._getters))
-        return next(filter(_is_iterator, named), None)
+    def obstacle(self) -> str | None:
+        """Names something that the code uses, whose changes could be neither seen nor undone."""
+        named = self._named + [
+            vars(module)[name]
+            for module in self.modules
+            for name in self._names & vars(module).keys()
+        ]
+        if any(map(_is_too_large, named)):
+            return "a NumPy array that is too large to watch; make it a tensor, or read-only"
+        reachable = named if _ADVANCING.isdisjoint(self._names) else self.objects
+        iterator = next(filter(_is_iterator, reachable), None)
+        return None if iterator is None else f"an iterator ({type(iterator).__name__})"
+
+    def check_attributes(self, tensors: Iterable[Any]) -> None:
+        """Those set on a tensor are not watched, and a stand-in or a result would lack them."""
+        for name in self._names.intersection(chain.from_iterable(map(vars, tensors))):
+            raise Declined(f"the function uses the attribute {name!r} of a tensor")
+
+    def change(self) -> str | None:
+        """Names one thing that the function can read and that has changed."""
+        owners = {id(vars(module)): module for module in self.modules}
+        for change in self._places.changes(self._names):
+            module = owners.get(id(change.holder))
+            if change.name not in self.unnamed.get(id(module), ()):
+                return str(change)
+        return None
 
     def restore(self) -> str | None:
         """Undoes all changes, and names one of them."""
         if self.holds():
             return None
-        changed = None
         unimportant = {id(vars(module)): self._scratch(module) for module in self.modules}
-        values, lengths = iter(self._values), iter(self._lengths)
-        for getter, setter, value in zip(self._getters, self._setters, values):
-            if getter() is not value:
-                changed = f"'{setter.args[1]}'"  # type: ignore[attr-defined]
-                setter(value)
-        keys = []
-        for holder, count in zip([*self._dicts, *self._collections], lengths):
-            items = [next(values) for _ in range(count)]
-            if isinstance(holder, dict):
-                keys.append(items)
-            elif len(holder) != count or not all(map(operator.is_, holder, items)):
-                changed = f"a {type(holder).__name__}"
-                holder.clear()
-                (holder.update if isinstance(holder, set) else holder.extend)(items)
-        for holder, names in zip(self._dicts, keys):
-            old = dict(zip(names, values))
-            differing = [n for n in {**old, **holder} if holder.get(n, old) is not old.get(n, old)]
-            for name in differing:
-                changed = changed if name in unimportant.get(id(holder), ()) else repr(name)
-            if differing:
-                holder.clear()
-                holder.update(old)
-        for array, contents in self._arrays:
-            if array.tobytes() != contents:
-                changed = "a NumPy array"
-                array[...] = np.frombuffer(contents, array.dtype).reshape(array.shape)
-        return changed
-
-    def _look(self) -> tuple[list[int], list[object]]:
-        holders = [*self._dicts, *self._collections]
-        values = list(map(operator.call, self._getters))
-        values += chain.from_iterable(holders)
-        values += chain.from_iterable(map(dict.values, self._dicts))
-        return list(map(len, holders)), values
+        changes = list(self._places.changes(self._names))
+        for change in changes:
+            change.undo()
+        named = (c for c in changes if c.name not in unimportant.get(id(c.holder), ()))
+        return next(map(str, named), None)
 
     def _add_all(self, values: Iterable[object], may_call: bool = True) -> None:
         for value in values:
             if may_call and issubclass(type(value), type):
                 self._constructed.update(value.__mro__)  # type: ignore[attr-defined]
             while isinstance(value, Wrapper):
-                value = value.function
+                value = value.__wrapped__
             key = constant_key(value)
             if key is None:
                 key = self.positions.setdefault(id(value), len(self.objects))
@@ -274,20 +235,24 @@ class State:
             if len(self._items) > MAX_VALUES:
                 raise Unsupported(f"the function can reach more than {MAX_VALUES} values")
 
-    def _add_place(self, getter: Callable[[], object], setter: Callable[[object], None]) -> None:
-        self._getters.append(getter)
-        self._setters.append(setter)
-        self._add_all([getter()])
+    def _add_place(self, getter: Callable[[], object], target: tuple[Any, str] | None) -> None:
+        self._places.add(getter, target)
+        self._named.append(getter())
+        self._add_all(self._named[-1:])
 
     def _add_entry(self, holder: Any, own: Mapping[str, Any], name: str) -> None:
-        write = _set_attribute if isinstance(holder, type) else _set_item
         self._items.append(name)
-        self._add_place(
-            functools.partial(own.get, name, _MISSING), functools.partial(write, holder, name)
-        )
+        self._add_place(functools.partial(own.get, name, MISSING), (holder, name))
+
+    def _open_namespace(self, holder: Any) -> None:
+        """Of a class, a function or a Python module, of which there are too many to list for each
+        the names that it lacks.
+        """
+        self._open.append((holder, set()))
+        self._places.add_namespace(holder, vars(holder))
 
     def _add_dict(self, entries: dict[Any, Any]) -> None:
-        self._dicts.append(entries)
+        self._places.dicts.append(entries)
         self._items.append(len(entries))
         self._add_all(chain(entries, dict.values(entries)))
 
@@ -302,10 +267,10 @@ class State:
             self._expand_function(value)
         elif isinstance(value, type | ModuleType):
             self._items.append(_Identity(value))
-            if isinstance(value, type) and _is_users(value):
+            if isinstance(value, type) and is_users(value):
                 self._add_all(value.__bases__, may_call=False)
-            if _is_users(value) if isinstance(value, type) else not is_library(vars(value)):
-                self._open.append((value, set()))
+            if is_users(value) if isinstance(value, type) else not is_library(vars(value)):
+                self._open_namespace(value)
         elif kind in _PARTS:
             self._add_all(getattr(value, name) for name in _PARTS[kind])
         elif kind is _CACHE:
@@ -314,8 +279,12 @@ class State:
         elif kind is weakref.ref:
             self._add_all([value()])
         elif kind is np.ndarray and value.nbytes <= MAX_BYTES and not value.dtype.hasobject:
-            self._arrays.append((value, value.tobytes()))
-            self._items += [value.dtype, value.shape, self._arrays[-1][1]]
+            self._items += [value.dtype, value.shape, self._places.add_array(value)]
+        elif kind is contextvars.ContextVar:
+            self._add_place(functools.partial(value.get, MISSING), None)
+        elif isinstance(value, threading.local):
+            self._add_all([kind], may_call=False)
+            self._add_place(functools.partial(vars, value), None)
         elif isinstance(value, _GENERATORS):
             self.generators.append(value)
         elif isinstance(value, _OPAQUE):
@@ -326,35 +295,51 @@ class State:
     def _expand_module(self, module: Any) -> None:
         self.modules.append(module)
         own, scratch = vars(module), self._scratch(module)
-        self._dicts += [own, *(own[name] for name in _private.HOOKS)]
+        self._places.dicts += [own, *(own[name] for name in _private.HOOKS)]
+        self._places.typed.append(module)
         self._items.append(_private.has_hooks(module))
         self._add_all([type(module)], may_call=False)
+        known = names_in_libraries(module.__class__)
         for name, value in own.items():
             is_ours = name == "forward" and isinstance(value, Wrapper)
-            if is_ours and getattr(value.function, "__self__", None) is module:
+            if is_ours and getattr(value.__wrapped__, "__self__", None) is module:
                 continue
-            if name not in _BOOKKEEPING and name not in scratch:
+            if name in _BOOKKEEPING or name in scratch or type(value) is JitStats:
+                continue
+            if self._is_thorough or name in known:
                 self._add_all((name, value))
+            else:
+                self.unnamed.setdefault(id(module), set()).add(name)
+
+    def _add_named_of_modules(self) -> None:
+        for key, rest in list(self.unnamed.items()):
+            position = self.positions[key]
+            wanted = rest & self._names if _ALL_AT_ONCE.isdisjoint(self._names) else set(rest)
+            for name in sorted(wanted):
+                self._add_all((position, name, vars(self.objects[position])[name]))
+            rest -= wanted
+            if not rest:
+                del self.unnamed[key]
 
     def _expand_function(self, function: FunctionType) -> None:
         self._items.append(_Identity(function.__code__))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
-            if name == "__class__":
-                continue
-            setter = functools.partial(_set_attribute, cell, "cell_contents")
-            self._add_place(functools.partial(_contents, cell), setter)
+            if name != "__class__":
+                self._add_place(functools.partial(_contents, cell), (cell, "cell_contents"))
         namespace = function.__globals__
         if is_library(namespace):
             return
-        used, names = _names_in(function.__code__)
-        self._names |= names
+        names = names_in(function.__code__)
+        self._names |= names.all
         self._add_all([function.__defaults__, function.__kwdefaults__])
-        self._open.append((function, set()))
-        for name in used:
+        self._open_namespace(function)
+        for name in names.globals:
             if name == "len" and namespace.get(name, length) is length:
                 self.calling_len.append(namespace)
             else:
                 self._add_entry(namespace, namespace, name)
+        for name in imported(names, namespace.get("__package__")):
+            self._add_place(functools.partial(sys.modules.get, name), None)
 
     def _expand_object(self, value: Any) -> None:
         kind: Any = type(value)
@@ -363,20 +348,18 @@ class State:
             self._add_dict(value)
         elif is_container:
             if not isinstance(value, tuple | frozenset):
-                self._collections.append(value)
+                self._places.collections.append(value)
             self._items.append(len(value))
             self._add_all(value)
         for name in _slots_of(kind):
-            getter = functools.partial(getattr, value, name, _MISSING)
-            self._add_place(getter, functools.partial(_set_attribute, value, name))
-        if _is_users(kind):
+            getter = functools.partial(getattr, value, name, MISSING)
+            self._add_place(getter, (value, name))
+        if is_users(kind):
             self._add_all([kind], may_call=False)
         if not kind.__dictoffset__:
             if not is_container and not _slots_of(kind):
                 self._items.append(_Identity(value))
-        elif kind in (argparse.Namespace, SimpleNamespace) or all(
-            map(_is_users, kind.__mro__[:-1])
-        ):
+        elif kind in (argparse.Namespace, SimpleNamespace) or all(map(is_users, kind.__mro__[:-1])):
             self._open.append((value, set()))
         else:
             # A library's code is not read, so what it names is not known.

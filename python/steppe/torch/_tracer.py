@@ -26,6 +26,7 @@ _COMPOSITE = ("torch.nn.functional", "torch.functional", "torch.nn.init")
 _TAKES_RATIOS = frozenset(
     "add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv".split()
 )
+_COPIES = frozenset({"clone", "copy_", "new_tensor"})
 _READS_VALUES = frozenset(
     "__bool__ __int__ __float__ __index__ __array__ __contains__ __repr__ __format__ item tolist "
     "numpy equal allclose is_nonzero".split()
@@ -51,6 +52,7 @@ def current() -> Tracer:
 class Traced(torch.Tensor):
     """A tensor that has a `Value` in place of memory."""
 
+    __slots__ = ("_value",)
     _value: Value
 
     @staticmethod
@@ -120,15 +122,18 @@ class _Shadow:
 
 
 class Tracer(torch.overrides.TorchFunctionMode):
-    """One trace. `find` gives the value of a real tensor, which must be one of the inputs."""
+    """One trace. `find` gives the value of a real tensor, which must be one of the inputs, and
+    `veto` may refuse any operation.
+    """
 
-    def __init__(self, find: Callable[[Any], Value], gpu: Any) -> None:
+    def __init__(self, find: Callable[[Any], Value], veto: Callable[[], None], gpu: Any) -> None:
         super().__init__()
         self.gpu = gpu
         """The device that the plan runs on, or None for the CPU."""
         self.device = CPU
         """Where PyTorch would run the operation whose rule is running."""
-        self._find = find
+        self.operation = ""
+        self._find, self._veto = find, veto
         self._opened: set[object] = set()
         self._began_in_custom_function = _private.is_in_custom_function()
         self.failure: Exception | None = None
@@ -136,8 +141,9 @@ class Tracer(torch.overrides.TorchFunctionMode):
         self.is_random = self.has_loop = self.has_float16 = False
         self.expansions: dict[int, tuple[sp.Array, sp.Array]] = {}
         """By the id of an expanded array, that array and the one that it repeats."""
-        self.checks: list[sp.Array] = []
-        """What must be true for the result to be PyTorch's. If it is not, PyTorch runs instead."""
+        self.checks: dict[str, list[sp.Array]] = {}
+        """By operation, what must be true for the result to be PyTorch's, or else PyTorch runs."""
+        self.copied: set[int] = set()
 
     def refuse(self, reason: str, kind: type[Unsupported] = Unsupported) -> NoReturn:
         error = kind(reason)
@@ -146,6 +152,11 @@ class Tracer(torch.overrides.TorchFunctionMode):
 
     def value_of(self, tensor: Any) -> Value:
         return tensor._value if type(tensor) is Traced else self._find(tensor)
+
+    def note_copies(self, *originals: Any) -> None:
+        """An array is its own copy, which is no protection if it has an input's memory."""
+        origins = {self.value_of(x).origin() for x in originals if isinstance(x, torch.Tensor)}
+        self.copied.update(origin for origin in origins if origin is not None)
 
     def device_named(self, name: Any) -> Any:
         device = torch.device(name)
@@ -164,6 +175,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
         try:
             if _private.is_in_custom_function() and not self._began_in_custom_function:
                 raise Unsupported(_CUSTOM_FUNCTION)
+            self._veto()
             entry = TABLE.get(function)
             if entry is None:
                 return self._unlisted(function, args, kwargs or {})
@@ -183,6 +195,7 @@ class Tracer(torch.overrides.TorchFunctionMode):
                 return self._store(self.apply(entry, args, kwargs), out, entry.name)
             if not args and ("input" in kwargs or "self" in kwargs):
                 args = (kwargs.pop("input" if "input" in kwargs else "self"),)
+        self.operation = entry.name
         if entry.kind is Kind.RAW:
             return entry.rule(self, *args, **kwargs)
         in_place = kwargs.pop("inplace", False) or entry.in_place
@@ -196,6 +209,8 @@ class Tracer(torch.overrides.TorchFunctionMode):
         elif entry.kind not in (Kind.QUERY, Kind.VIEW) and entry.name != "copy_":
             self.device = operands.device
         result = entry.rule(*first, *rest, **named)
+        if entry.name in _COPIES:
+            self.note_copies(*args, *kwargs.values())
 
         if entry.kind is Kind.QUERY:
             return result

@@ -49,12 +49,12 @@ def _slice(_: None, items: list[Any]) -> slice:
     return slice(*items)
 
 
-def _dict(keys: tuple[Any, ...], items: list[Any]) -> Any:
-    return dict(zip(keys, items))
+def _dict(form: tuple[Any, ...], items: list[Any]) -> Any:
+    return dict(zip(form[0], items))
 
 
 def _object(form: tuple[Any, ...], items: list[Any]) -> Any:
-    kind, base, keys, names = form
+    (base, keys, names), kind = form, items.pop()
     built = base.__new__(kind)
     for key, item in zip(keys, items):
         base.__setitem__(built, key, item)
@@ -98,7 +98,8 @@ def flatten(value: Any, leaves: list[Any], opens: Callable[[Any], bool], depth: 
     if kind in (tuple, list, torch.Size) or is_record:
         return _sequence, kind, children(value)
     if kind is dict:
-        return _dict, tuple(value), children(value.values())
+        # The keys 1, 1.0 and True are equal.
+        return _dict, (tuple(value), tuple(map(type, value))), children(value.values())
     if kind is slice:
         return _slice, None, children((value.start, value.stop, value.step))
     is_code = isinstance(value, type | FunctionType | MethodType | ModuleType | torch.nn.Module)
@@ -107,8 +108,9 @@ def flatten(value: Any, leaves: list[Any], opens: Callable[[Any], bool], depth: 
         leaves.append(value)
         return None
     entries = {} if base is object else dict(base.items(value))  # type: ignore[attr-defined]
-    form = kind, base, tuple(entries), tuple(vars(value))
-    return _object, form, children([*entries.values(), *vars(value).values()])
+    form = base, tuple(entries), tuple(vars(value))
+    # The class is a leaf, so that what its methods read is watched.
+    return _object, form, children([*entries.values(), *vars(value).values(), kind])
 
 
 def rebuild(outline: Outline, leaves: Iterator[Any]) -> Any:

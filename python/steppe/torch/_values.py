@@ -107,6 +107,10 @@ class Value:
         self.array, self.needs, self.is_operand = array, needs, False
         self.version += 1
 
+    def origin(self) -> int | None:
+        """The position of the input whose memory this may share."""
+        return self.source if self.parent is None else self.parent.origin()
+
     def is_view_of_input(self) -> bool:
         value = self
         while value.parent is not None and value.view.is_certain:

@@ -118,12 +118,11 @@ def _estimate(
 
     The store is an argument so that its parameters are inputs of the plan.
     """
-    is_traced = running.tracer is not None
-    with (
-        poutine.block() if is_traced else contextlib.nullcontext(),
-        pyro.validation_enabled(False),
-        poutine.trace(param_only=True) as parameters,
-    ):
+    with contextlib.ExitStack() as handlers:
+        if running.tracer is not None:
+            handlers.enter_context(poutine.block())
+            handlers.enter_context(pyro.validation_enabled(False))
+        parameters = handlers.enter_context(poutine.trace(param_only=True))
         loss = surrogate = 0.0
         for traces in elbo._get_traces(model, guide, args, kwargs):
             with _traceable():
@@ -177,13 +176,17 @@ class _Loss(pyro.infer.ELBO):
         return loss, torch.as_tensor(surrogate)
 
     def _prepare(self, model: Any, guide: Any, args: Any, kwargs: Any) -> None:
-        """Runs both once in Pyro, since a trace cannot make their parameters."""
+        """Runs both once in Pyro, since a trace can neither make parameters nor validate."""
         # An automatic guide keeps these arguments, and a tensor of the state has a fixed shape.
         args, kwargs = [*map(_alias, args)], {name: _alias(x) for name, x in kwargs.items()}
         with poutine.block(), torch.enable_grad():
             if self.max_plate_nesting == math.inf:
                 self._guess_max_plate_nesting(model, guide, args, kwargs)
-            poutine.replay(model, poutine.trace(guide).get_trace(*args, **kwargs))(*args, **kwargs)
+            if pyro.infer.is_validation_enabled():
+                self._particle(*next(iter(self._get_traces(model, guide, args, kwargs))))
+            else:
+                guide_trace = poutine.trace(guide).get_trace(*args, **kwargs)
+                poutine.replay(model, guide_trace)(*args, **kwargs)
 
     _particle: Callable[[Any, Any], tuple[Any, Any]]
 

@@ -2,16 +2,12 @@
 
 import copy
 import dataclasses
-import functools
 import inspect
-import itertools
 import pickle
-import random
 import re
 import subprocess
 import sys
 import time
-import types
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +18,11 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
 from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
-from torch_support import assert_same, check, rand  # noqa: E402
+from torch_support import assert_same, check, mlp, rand  # noqa: E402
 
 import steppe as sp  # noqa: E402
 from steppe._explain_torch import watch_operations  # noqa: E402
 from steppe.torch import FallbackError, _private, _state, jit  # noqa: E402
-
-
-def mlp():
-    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True), nn.Linear(8, 3))
 
 
 def test_importing_steppe_does_not_import_torch():
@@ -101,43 +93,6 @@ def test_frozen_weights_follow_a_fused_optimizer():
             torch.testing.assert_close(net(x), F.linear(x, net.weight, net.bias))
 
 
-SCALE = 1.0
-
-
-def test_python_values_are_guarded(monkeypatch):
-    class Settings:
-        power = 1
-
-        def __init__(self):
-            self.shift, self.unread = 0.0, 0
-
-    settings, options, table, factor = Settings(), {"signs": [1]}, np.ones(3, np.float32), 1
-
-    def f(x, flag=1):
-        y = x**settings.power * SCALE * factor * options["signs"][0] + settings.shift
-        return (y * torch.tensor(table)).long() * flag
-
-    compiled, x = jit(f, strict=True), torch.full((3,), 3.0)
-    for value in (2, 3, 4):
-        for change in (
-            lambda v: monkeypatch.setitem(globals(), "SCALE", v),
-            lambda v: setattr(Settings, "power", v),
-            lambda v: setattr(settings, "shift", v),
-            lambda v: options["signs"].insert(0, v),
-            lambda v: table.fill(v),
-        ):
-            change(value)
-            for _ in range(2):
-                torch.testing.assert_close(compiled(x), f(x))
-        factor = value
-        for flag in (1, 1, 1.0, 1.0, True, True):
-            torch.testing.assert_close(compiled(x, flag=flag), f(x, flag))
-    compiles = compiled.stats.compiles
-    settings.unread += 1
-    compiled(x, flag=1)
-    assert compiled.stats.compiles == compiles
-
-
 def test_modes_are_guarded_and_find_their_plans_again():
     net = nn.Sequential(nn.Linear(4, 4), nn.BatchNorm1d(4), nn.Tanh())
     compiled = jit(copy.deepcopy(net), strict=True)
@@ -154,25 +109,6 @@ def test_modes_are_guarded_and_find_their_plans_again():
         assert_same(compiled, net, torch.randn(5, 4))
     with torch.autocast("cpu", torch.bfloat16):
         assert_same(compiled, net, torch.randn(5, 4), tolerance=0.05)
-
-
-def test_a_value_that_always_changes_stops_compiling():
-    compiled, x = jit(lambda x, scale: x * scale), torch.ones(2)
-    for scale in range(30):
-        torch.testing.assert_close(compiled(x, scale), x * scale)
-    assert compiled.stats.compiles == 8 and "every call" in compiled.stats.findings[0].reason
-
-
-def test_a_cache_keeps_no_stand_in():
-    ramp = functools.cache(lambda size: torch.arange(size))
-    check(lambda x: x * ramp(3), rand(3))
-
-
-def test_too_much_state_falls_back(monkeypatch):
-    monkeypatch.setattr(_state, "MAX_VALUES", 50)
-    table = list(range(60))
-    compiled = check(lambda x: x * table[5], rand(3), strict=False)
-    assert "more than 50 values" in compiled.stats.findings[0].reason
 
 
 def test_sizes_act_as_ints():
@@ -250,7 +186,17 @@ def cut_gradients(x):
     return x / scale + x.detach() * x + x.data, scale, torch.zeros_like(x), x.argmax()
 
 
-@pytest.mark.parametrize("f", [write_through_views, write_after_reshape, cut_gradients])
+def write_through_einsum(x):
+    y = x * 2
+    torch.einsum("ii->i", y).zero_()
+    torch.einsum("ba", y)[0] += 1
+    torch.einsum("ij->i", y).zero_()
+    return y
+
+
+@pytest.mark.parametrize(
+    "f", [write_through_einsum, write_through_views, write_after_reshape, cut_gradients]
+)
 def test_views_and_writes(f):
     check(f, rand(3, 3))
 
@@ -270,6 +216,7 @@ def test_a_mean_over_no_targets_is_pytorchs():
     compiled = check(F.cross_entropy, rand(2, 3), torch.tensor([-100, 1]), strict=False)
     assert compiled.stats.fallbacks == 0
     assert compiled(rand(2, 3), torch.tensor([-100, -100])).isnan()
+    assert "an argument of cross_entropy" in compiled.stats.findings[0].reason
 
 
 def test_writes_reach_arguments():
@@ -397,54 +344,6 @@ def test_fallbacks(reason):
         jit(f, strict=True)(rand(2, 3))
 
 
-def test_side_effects_happen_once_a_call():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.steps, self.log = 0, []
-
-        def forward(self, x, seen):
-            self.steps += 1
-            self.last = x * self.steps
-            self.log.append(self.last)
-            seen.append(1)
-            return self.last + random.random()
-
-    def run(module):
-        random.seed(0)
-        seen = []
-        return [module(torch.ones(2), seen) for _ in range(3)], module.log, module.steps, seen
-
-    torch.testing.assert_close(run(jit(Counter())), run(Counter()))
-    notes = types.SimpleNamespace()
-    for f in (
-        lambda x, _: setattr(notes, "x", x),
-        lambda _, d: d.update(a=1),
-        lambda *_: random.random(),
-    ):
-        with pytest.raises(FallbackError, match="changes|draws"):
-            jit(f, strict=True)(torch.ones(1), {})
-    assert not vars(notes)
-
-
-def test_an_iterator_advances_once_a_call():
-    class Scheduled(nn.Module):
-        def forward(self, x):
-            for rate in self.rates:
-                return x * rate
-
-    def run(prepare):
-        batches, net = iter(torch.arange(3.0)), Scheduled()
-        net.rates = itertools.count()
-        functions = prepare(lambda x: x * next(batches)), prepare(net)
-        return [f(torch.ones(2)) for f in functions for _ in range(3)]
-
-    torch.testing.assert_close(run(jit), run(lambda f: f))
-    unused = mlp()
-    unused.remaining = unused.parameters()
-    jit(unused, strict=True)(rand(2, 4))
-
-
 class Branching(nn.Module):
     def forward(self, x):
         return x + 1 if x.sum() > 0 else x - 1
@@ -524,6 +423,8 @@ def test_other_versions_devices_and_transforms_fall_back(monkeypatch):
         compiled(x)
     monkeypatch.setattr(_private, "_VERSION", "1.0")
     compiled(x)
+    with pytest.warns(UserWarning, match="PyTorch 1.0 is not supported"):
+        jit(torch.exp)
     reasons = " ".join(finding.reason for finding in compiled.stats.findings)
     assert all(word in reasons for word in ("meta", "torch.func", "mode is", "hook", "1.0"))
     assert compiled.stats.compiles == 0
@@ -560,6 +461,31 @@ def test_a_change_before_the_backward_pass_raises_if_it_matters():
         harmful.backward()
 
 
+def assigned(x):
+    y = torch.empty_like(x)
+    y[:] = x
+    return y
+
+
+@pytest.mark.parametrize(
+    "copied", [lambda x: x.T.clone().T, lambda x: torch.empty_like(x).copy_(x), assigned]
+)
+def test_a_copy_protects_the_backward_pass(copied):
+    compiled = jit(lambda w, queue: (w @ copied(queue)).sum(), strict=True)
+    for clear in (torch.Tensor.zero_, lambda x: x.numpy().fill(0)):
+        w, queue = rand(2), torch.ones(2, 3)
+        loss = compiled(w, queue)
+        clear(queue)
+        loss.backward()
+        assert w.grad.tolist() == [3, 3]
+
+
+def test_a_gradient_may_arrive_sparse():
+    x = rand(3, 1)
+    F.embedding(torch.tensor([1]), jit(lambda x: x * 2)(x), sparse=True).sum().backward()
+    assert x.grad.tolist() == [[0], [2], [0]]
+
+
 def test_unused_outputs_and_parameters_give_no_gradient():
     compiled = jit(lambda a, b, c: (a * 2, (a - a.detach()).sqrt() + b), strict=True)
     a, b, c = rand(2), rand(2), rand(2)
@@ -582,6 +508,11 @@ def test_watching_the_gradient_of_a_result_that_feeds_another_raises():
         watch(features)
         with pytest.raises(RuntimeError, match="hook or retain_grad"):
             (loss + features.sum()).backward()
+    features, _, loss = compiled(rand(2))
+    features.register_hook(lambda _: None)
+    del features
+    with pytest.raises(RuntimeError, match="hook or retain_grad"):
+        loss.backward()
 
 
 def test_second_derivatives_raise():

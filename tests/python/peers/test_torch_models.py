@@ -334,3 +334,12 @@ def test_torch_compile_finds_the_backend_by_name(installed, monkeypatch):
     for batch in (3, 5, 8):
         assert_same(compiled, f, rand(batch, 4))
     assert [(g.stats.calls, g.stats.compiles, g.stats.fallbacks) for g in graphs] == [(3, 1, 0)]
+
+
+def test_a_compiled_module_can_still_be_exported():
+    eager, x = nn.Sequential(nn.Linear(4, 6), nn.GELU()), torch.randn(2, 4)
+    compiled = jit(copy.deepcopy(eager))
+    torch.testing.assert_close(
+        torch.compile(compiled, backend="eager", fullgraph=True)(x), eager(x)
+    )
+    torch.testing.assert_close(torch.export.export(compiled, (x,)).module()(x), eager(x))

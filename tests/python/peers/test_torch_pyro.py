@@ -134,6 +134,19 @@ def test_one_compile_serves_every_batch(loss, make):
     assert elbo.stats.compiles == 1
 
 
+@pytest.mark.parametrize("loss", ["Trace_ELBO", "TraceEnum_ELBO"])
+@pytest.mark.parametrize(
+    ("observed", "message"),
+    [(torch.ones(3), "invalid log_prob shape"), (torch.tensor(4.0), "support")],
+)
+def test_the_first_step_is_validated(loss, observed, message):
+    def model():
+        pyro.sample("y", dist.Bernoulli(0.3), obs=observed)
+
+    with pyro.validation_enabled(), pytest.raises(ValueError, match=message):
+        getattr(compiled, loss)(max_plate_nesting=1).loss(model, lambda: None)
+
+
 def test_a_branch_on_a_draw_runs_in_pyro():
     def model():
         coin = pyro.sample("coin", dist.Bernoulli(0.5))

@@ -3,6 +3,7 @@
 import copy
 
 import torch
+from torch import nn
 from torch.utils._pytree import tree_leaves
 
 import steppe.torch
@@ -37,6 +38,10 @@ def check(function, *args, strict=True, tolerance=1e-5, **kwargs):
     compiled = steppe.torch.jit(copy.deepcopy(function), strict=strict)
     assert_same(compiled, function, *args, tolerance=tolerance, **kwargs)
     return compiled
+
+
+def mlp():
+    return nn.Sequential(nn.Linear(4, 8), nn.ReLU(inplace=True), nn.Linear(8, 3))
 
 
 def rand(*shape, **options):

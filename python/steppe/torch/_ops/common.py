@@ -106,7 +106,8 @@ def same_type(*operands: Array | None) -> None:
 
 def require(condition: Array) -> None:
     """Has the call run in PyTorch instead unless the condition is true everywhere."""
-    current().checks.append(condition.all())
+    tracer = current()
+    tracer.checks.setdefault(tracer.operation, []).append(condition.all())
 
 
 def is_autocast() -> bool:

@@ -168,6 +168,7 @@ def tensor(tracer: Tracer, data: Any, dtype: Any = None, device: Any = None, **o
         data = np.asarray(data)
     elif isinstance(data, list | tuple) and dtype is None and _holds_numpy(data):
         raise TypeError("a list of NumPy values needs a dtype")
+    tracer.note_copies(data)
     ours = None if dtype is None else our_type(dtype)
     return tracer.wrap(
         _from_data(Operands(tracer).convert(data), ours), 0, tracer.device_named(device)

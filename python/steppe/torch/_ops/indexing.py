@@ -99,6 +99,7 @@ def setitem(tracer: Tracer, tensor: Any, index: Any, value: Any) -> None:
     operands = Operands(tracer)
     x, items = operands.convert(tensor), _items(operands.convert(index))
     new = as_type(operands.convert(value), x.dtype)
+    tracer.note_copies(value)
     if items and _is_mask(items[-1]) and not any(isinstance(i, Array) for i in items[:-1]):
         return tracer.write(tensor, _fill_masked(x, items, new), operands.needs)
     basic, advanced = _split(items)

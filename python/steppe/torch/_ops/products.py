@@ -8,7 +8,9 @@ from typing import Any
 import steppe as sp
 from steppe import Array
 from steppe.torch._ops.common import cast, evaluate, listed, require, same_type, widened
-from steppe.torch._table import Autocast, define, op
+from steppe.torch._table import Autocast, Entry, Kind, define, op
+from steppe.torch._tracer import Tracer
+from steppe.torch._values import View
 
 
 @op("matmul __matmul__ linalg.matmul", autocast=Autocast.LOWER)
@@ -64,11 +66,23 @@ define("addmv", functools.partial(_added, _mv))
 define("addr", functools.partial(_added, outer))
 
 
-@op("torch.einsum", autocast=Autocast.UNKNOWN)
-def einsum(equation: str, *operands: Any) -> Array:
-    arrays = listed(operands)
+def _contract(equation: str, *arrays: Array) -> Array:
     same_type(*arrays)
-    return sp.einsum(equation.replace(" ", ""), *arrays)
+    return sp.einsum(equation, *arrays)
+
+
+_CONTRACTION = Entry("einsum", _contract, Kind.NEW, Autocast.UNKNOWN, in_place=False)
+
+
+@op("torch.einsum", Kind.RAW)
+def einsum(tracer: Tracer, equation: str, *operands: Any) -> Any:
+    equation, tensors = equation.replace(" ", ""), listed(operands)
+    axes, arrow, output = equation.partition("->")
+    letters = axes.replace(".", "")
+    is_sum = set(axes) != set(output) if arrow else len(set(letters)) < len(letters)
+    if len(tensors) > 1 or is_sum:
+        return tracer.apply(_CONTRACTION, (equation, *tensors), {})
+    return tracer.views(tracer.value_of(tensors[0]), View(functools.partial(sp.einsum, equation)))
 
 
 @op("torch.tensordot", autocast=Autocast.UNKNOWN)
