@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from steppe._frontend import is_library
+from steppe._frontend import is_library as is_installed
 
 
 class Names(NamedTuple):
@@ -52,6 +52,12 @@ def imported(names: Names, package: str | None) -> Iterator[str]:
         with contextlib.suppress(ImportError):
             full = importlib.util.resolve_name(name, package)
             yield from (full, full.partition(".")[0])
+
+
+def is_library(namespace: dict[str, Any]) -> bool:
+    """PyTorch and Pyro are, even if they run from a checkout."""
+    package = str(namespace.get("__name__")).partition(".")[0]
+    return package in ("torch", "pyro") or is_installed(namespace)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -30,9 +30,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from steppe._frontend import Unsupported, is_library
+from steppe._frontend import Unsupported
 from steppe.torch import _private
-from steppe.torch._names import imported, is_users, names_in, names_in_libraries
+from steppe.torch._names import imported, is_library, is_users, names_in, names_in_libraries
 from steppe.torch._places import MISSING, Places
 from steppe.torch._report import Declined, JitStats
 from steppe.torch._sizes import length

@@ -43,6 +43,9 @@ LAYERS = {
     "rnn": (lambda: nn.RNN(4, 5, nonlinearity="relu"), [(3, 4), (6, 4)]),
     "lstm cell": (lambda: nn.LSTMCell(4, 5), [(3, 4), (1, 4)]),
     "gru cell": (lambda: nn.GRUCell(4, 5, bias=False), [(3, 4), (1, 4)]),
+    "tanh cell": (lambda: nn.RNNCell(4, 5), [(3, 4), (1, 4)]),
+    "relu cell": (lambda: nn.RNNCell(4, 5, nonlinearity="relu"), [(3, 4), (1, 4)]),
+    "pooling": (lambda: nn.MaxPool1d(2), [(3, 2, 4), (1, 2, 7)]),
     "encoder": (lambda: nn.TransformerEncoderLayer(4, 2, 8, 0.0, batch_first=True), SEQUENCES),
     "weight norm": (lambda: weight_norm(nn.Conv1d(2, 3, 2)), [(3, 2, 4), (1, 2, 6)]),
     "spectral norm": (lambda: spectral_norm(nn.Linear(4, 5)), [(3, 4), (1, 4)]),
@@ -125,6 +128,25 @@ def test_distributions():
     check(f, rand(2, 3), rand(2, 3), torch.randint(3, (2, 3)), tolerance=1e-4)
 
 
+def test_rules_that_pytorchs_own_samples_do_not_reach():
+    def f(x):
+        n = x.shape[0]
+        sizes = torch.sym_max(n, 3), torch.sym_min(n, 3), x.itemsize, x.get_device(), x.is_cpu
+        converted = torch.as_tensor(x, dtype=torch.double), x.type(torch.half), x.cpu() * 1
+        made = x.new_tensor(sizes), torch.ones(1, dtype=torch.result_type(x.long(), 0.5))
+        return converted, made, 7 // x.detach(), torch.randperm(n).sort().values
+
+    check(f, rand(4, 2))
+
+    def draw(x):
+        return torch.rand(x.shape), torch.rand_like(x), F.dropout1d(x)
+
+    torch.manual_seed(0)
+    *uniform, dropped = jit(draw, strict=True)(torch.ones(20, 20, 2))
+    assert [x.mean().item() for x in (*uniform, dropped / 2)] == pytest.approx([0.5] * 3, abs=0.08)
+    assert torch.equal(*dropped.unbind(2))
+
+
 def test_gamma_and_poisson_draws():
     def f(shape):
         return D.Gamma(shape, 2.0).rsample(), D.Poisson(shape).sample()
@@ -169,6 +191,7 @@ def test_draws_from_distributions():
         *(torch.max, torch.norm, torch.prod, torch.round, lambda x: x.clamp(0, 1), lambda x: x**0),
         lambda x: (x.max(0), x.amin(0), x.sort(descending=True, stable=True), x.argmin()),
         lambda x: (torch.maximum(x, x * 0), (x * 0).norm(), (x * 0).std(), x**2, x**3, x % 2),
+        lambda x: (x.clamp(x[0], x[2]), x.clamp(min=x[9]), x.logit(0.5)),
         lambda x: F.binary_cross_entropy_with_logits(x, (x > 0).float()),
         lambda x: F.binary_cross_entropy(x.clamp(0, 1), (x > 0).float()),
         lambda x: (F.l1_loss(x, x * 0), torch.xlogy(x.abs(), x.abs() + 1)),

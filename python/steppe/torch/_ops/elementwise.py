@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 import steppe as sp
 from steppe import Array
 from steppe.nn import functional as F
@@ -20,6 +22,9 @@ from steppe.torch._ops.common import (
 )
 from steppe.torch._sizes import pinned
 from steppe.torch._table import Autocast, Kind, define, op
+
+# In later versions the gradient at a bound is 0, or is shared if the bound is a tensor.
+_CLAMP_KEEPS_TIES = torch.__version__ < "2.14"
 
 
 def _trunc(x: Array) -> Array:
@@ -219,21 +224,29 @@ def round_(x: Array, *, decimals: int = 0) -> Array:
     return cast(sp.round(widened(x) / scale) * scale, x.dtype)
 
 
-@op("clamp clip")
-def clamp(x: Array, min: Number | None = None, max: Number | None = None) -> Array:
-    # With `where`, all the gradient at a bound goes to `x`, and a NaN in it passes.
-    dtype = result_type(x, *(bound for bound in (min, max) if bound is not None))
-    if min is None and max is None:
-        raise ValueError("give min or max")
-    x = cast(x, dtype)
-    for bound, exceeds in ((min, sp.less), (max, sp.greater)):
+def _bounded(x: Array, min: Number | None, max: Number | None, keeps_ties: bool) -> Array:
+    """With `keeps_ties`, the gradient at a bound goes to `x`. A NaN in any of the three passes."""
+    sides = (sp.less, sp.greater) if keeps_ties else (sp.less_equal, sp.greater_equal)
+    for bound, exceeds in zip((min, max), sides):
         if bound is not None:
-            limit = as_type(bound, dtype)
+            limit = as_type(bound, x.dtype)
             is_taken = exceeds(x, limit)
             if isinstance(bound, Array) or bound != bound:
                 is_taken |= sp.isnan(limit)
             x = sp.where(is_taken, limit, x)
     return x
+
+
+@op("clamp clip")
+def clamp(x: Array, min: Number | None = None, max: Number | None = None) -> Array:
+    bounds = [bound for bound in (min, max) if bound is not None]
+    if not bounds:
+        raise ValueError("give min or max")
+    x = cast(x, result_type(x, *bounds))
+    if _CLAMP_KEEPS_TIES or not isinstance(bounds[0], Array):
+        return _bounded(x, min, max, _CLAMP_KEEPS_TIES)
+    x = x if min is None else sp.maximum(x, as_type(min, x.dtype))
+    return x if max is None else sp.minimum(x, as_type(max, x.dtype))
 
 
 define("clamp_min", lambda x, min: clamp(x, min))
@@ -276,7 +289,7 @@ def addcdiv(x: Array, tensor1: Array, tensor2: Array, *, value: float = 1) -> Ar
 @op("logit special.logit")
 def logit(x: Array, eps: float | None = None) -> Array:
     def formula(p: Array) -> Array:
-        p = p if eps is None else clamp(p, eps, 1 - eps)
+        p = p if eps is None else _bounded(p, eps, 1 - eps, keeps_ties=True)
         return sp.log(p / (1 - p))
 
     return evaluate(formula, x, floats=True)
