@@ -37,6 +37,16 @@ def test_the_front_end_uses_only_steppes_public_names():
     assert {name for path in sources for name in pattern.findall(path.read_text())} == {"_frontend"}
 
 
+def test_the_manual_lists_each_private_interface():
+    sources = Path(_state.__file__).parent.rglob("*.py")
+    pattern = re.compile(
+        r"\b(?<!steppe\.)(?:torch|Tensor|forward_ad|poutine|\w*elbo)[\w.]*\.(_[a-z]\w+)"
+    )
+    used = {name for path in sources for name in pattern.findall(path.read_text())}
+    manual = (Path(__file__).parents[3] / "docs/pytorch.md").read_text()
+    assert len(used) > 10 and {name for name in used if name not in manual} == set()
+
+
 def test_one_compile_serves_every_batch():
     net = mlp()
     compiled = check(net, rand(4, 4))
