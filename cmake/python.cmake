@@ -12,6 +12,9 @@ steppe_compile_by_folder(_core)
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION steppe COMPONENT python)
+  if(LINUX)
+    include(cmake/bundle.cmake)
+  endif()
 else()
   # Beside the Python sources, so that a checkout can be imported.
   set_target_properties(_core PROPERTIES
