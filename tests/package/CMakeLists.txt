@@ -1,6 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
+enable_testing()
 
 find_package(steppe 0.1 REQUIRED)
 add_executable(consumer consumer.cpp)
 target_link_libraries(consumer PRIVATE steppe::steppe)
+add_test(NAME consumer COMMAND consumer)
+
+if(WITH_MPI)
+  find_package(steppe 0.1 REQUIRED COMPONENTS mpi)
+  add_executable(rank rank.cpp)
+  target_link_libraries(rank PRIVATE steppe::mpi)
+  add_test(NAME rank COMMAND rank)
+endif()
