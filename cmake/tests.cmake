@@ -1,8 +1,8 @@
 enable_testing()
 
 # Each folder of tests/cpp is one program.
-file(GLOB folders CONFIGURE_DEPENDS
-  RELATIVE ${PROJECT_SOURCE_DIR}/tests/cpp tests/cpp/${built_layers})
+list(TRANSFORM built_tests PREPEND tests/cpp/ OUTPUT_VARIABLE patterns)
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/tests/cpp ${patterns})
 foreach(folder ${folders})
   file(GLOB files CONFIGURE_DEPENDS tests/cpp/${folder}/*.cpp)
   if(files)
@@ -44,14 +44,15 @@ elseif(TARGET test_cuda)
 endif()
 
 # Installs the library, then builds and runs a separate project that uses it.
-if(NOT STEPPE_SANITIZE)
+if(NOT STEPPE_SANITIZE AND NOT STEPPE_KERNELS_ONLY)
   set(prefix ${PROJECT_BINARY_DIR}/package/prefix)
   add_test(NAME install COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${prefix})
   add_test(NAME package COMMAND ${CMAKE_CTEST_COMMAND}
     --build-and-test ${PROJECT_SOURCE_DIR}/tests/package ${PROJECT_BINARY_DIR}/package/build
     --build-generator ${CMAKE_GENERATOR}
     --build-options -DCMAKE_PREFIX_PATH=${prefix} -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER}
-    --test-command consumer)
+      -DWITH_MPI=${STEPPE_MPI}
+    --test-command ${CMAKE_CTEST_COMMAND} --output-on-failure)
   set_tests_properties(install PROPERTIES FIXTURES_SETUP installed)
   set_tests_properties(package PROPERTIES FIXTURES_REQUIRED installed)
 endif()
