@@ -72,13 +72,15 @@ Device to_device(nb::handle name, std::string_view operation) {
   }
   const std::string_view text = to_text(name);
   if (text == "cpu") return Device::Cpu;
-  if (text != "cuda" && text != "cuda:0") {
-    fail(operation, "the device must be 'cpu' or 'cuda': '{}'{}", text,
-         text.starts_with("cuda:")
-             ? "; a process uses one GPU, so choose it with CUDA_VISIBLE_DEVICES"
-             : "");
+  if (text != "cuda" && !text.starts_with("cuda:"))
+    fail(operation, "the device must be 'cpu' or 'cuda': '{}'", text);
+  const std::string own = fmt::format("cuda:{}", cuda::ordinal());
+  if (text != "cuda" && text != own) {
+    fail(operation,
+         "the device must be 'cpu', 'cuda' or '{}': '{}'; a process uses one GPU, so choose it "
+         "with CUDA_VISIBLE_DEVICES",
+         own, text);
   }
-  cuda::backend();
   return Device::Cuda;
 }
 

@@ -105,13 +105,12 @@ Device device_of(int64_t type, int64_t id, std::string_view operation) {
   if (type != kCudaDevice && type != kCudaManagedDevice) {
     fail(operation, "the tensor must be on the CPU or a CUDA GPU, not on DLPack device {}", type);
   }
-  if (id != 0) {
+  if (id != cuda::ordinal()) {
     fail(operation,
-         "the tensor must be on cuda:0, not cuda:{}; a process uses one GPU, so choose it with "
+         "the tensor must be on cuda:{}, not cuda:{}; a process uses one GPU, so choose it with "
          "CUDA_VISIBLE_DEVICES",
-         id);
+         cuda::ordinal(), id);
   }
-  cuda::backend();
   return Device::Cuda;
 }
 
@@ -271,7 +270,11 @@ bool is_safer_copied(const Array& stored, bool versioned) {
 
 int32_t dlpack_device(Device device) { return device == Device::Cpu ? kCpuDevice : kCudaDevice; }
 
-nb::object dlpack_name_of(Device device) { return nb::make_tuple(dlpack_device(device), 0); }
+int32_t dlpack_id(Device device) { return device == Device::Cpu ? 0 : cuda::ordinal(); }
+
+nb::object dlpack_name_of(Device device) {
+  return nb::make_tuple(dlpack_device(device), dlpack_id(device));
+}
 
 /// The consumer's stream, unless that is ordered with ours already.
 std::optional<int64_t> other_stream(const Call& c, Device device) {
@@ -302,7 +305,7 @@ nb::object make_capsule(const Array& stored, [[maybe_unused]] uint64_t flags,
   Managed& managed = held->managed;
   managed.tensor = {.data = view.bytes(),
                     .device_type = dlpack_device(stored.device()),
-                    .device_id = 0,
+                    .device_id = dlpack_id(stored.device()),
                     .ndim = view.rank(),
                     .type = kTensorTypes[static_cast<int>(view.dtype)],
                     .shape = view.shape.data(),

@@ -8,7 +8,7 @@ from steppe._core import _cuda
 __all__ = ["is_available"]
 
 # Where NVIDIA's packages for CUDA 13, and those for CUDA 12, put their libraries.
-_PACKAGE_FOLDERS = ("cu13/lib", "cuda_nvrtc/lib", "cublas/lib")
+_PACKAGE_FOLDERS = ("cu13/lib", "cuda_nvrtc/lib", "cublas/lib", "nccl/lib")
 
 
 def is_available() -> bool:

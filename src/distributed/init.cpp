@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "backends/cuda/backend.h"
 #include "base/fail.h"
 #include "base/machine.h"
 #include "ops/collectives.h"
@@ -44,8 +45,7 @@ std::string allowed_cores() {
 }
 
 /// Each core is divided among the ranks that may run on it. A container's quota shrinks all shares.
-int share_of_cores() {
-  const std::vector<std::string> hosts = gather_texts(host_identity());
+int share_of_cores(const std::vector<std::string>& hosts) {
   const std::vector<std::string> masks = gather_texts(allowed_cores());
   const std::string& own = masks[rank()];
   double share = 0;
@@ -68,7 +68,10 @@ void init(std::unique_ptr<Communicator> communicator) {
   if (is_tracing()) fail<TraceError>("distributed.init", "this cannot be done inside jit");
   connect(std::move(communicator));
 
-  const int share = share_of_cores();
+  const std::vector<std::string> hosts = gather_texts(host_identity());
+  cuda::set_local_rank(
+      static_cast<int>(std::count(hosts.begin(), hosts.begin() + rank(), hosts[rank()])));
+  const int share = share_of_cores(hosts);
   const char* chosen = std::getenv("STEPPE_NUM_THREADS");
   if ((chosen == nullptr || *chosen == '\0') && num_threads() == machine().cores) {
     set_num_threads(share);

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <memory>
+#include <string>
+#include <vector>
 
 #include "base/source.h"
 #include "runtime/backend.h"
@@ -11,6 +13,9 @@ class Binding;
 struct Control;
 struct Frame;
 struct Plan;
+namespace distributed {
+class Interconnect;
+}
 
 /// One run of a scan, whose body is bound.
 struct LoopCall {
@@ -47,8 +52,26 @@ class Accelerator : public Backend {
     virtual void run(const Frame& frame, uint32_t begin, uint32_t end) = 0;
   };
 
+  /// Times the queue's work by the device's own clock.
+  class Stopwatch {
+   public:
+    virtual ~Stopwatch() = default;
+
+    /// Notes when the work queued so far ends.
+    virtual void mark() = 0;
+    /// Waits, and gives for each mark since the last call the seconds from the mark before it.
+    /// After a fault they are zeros, and it is for the next primitive to throw.
+    virtual std::vector<double> laps() = 0;
+  };
+
   const Accelerator* accelerator() const final { return this; }
   bool wants_fusion() const final { return true; }
+
+  virtual std::string name() const = 0;
+  virtual int64_t memory_bytes() const = 0;
+  virtual std::unique_ptr<Stopwatch> stopwatch() const = 0;
+  /// Throws DeviceError if it has none.
+  virtual std::unique_ptr<distributed::Interconnect> interconnect() const = 0;
 
   virtual std::unique_ptr<Turn> take_turn() const = 0;
   /// Null if the body does not suit.

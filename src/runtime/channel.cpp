@@ -22,7 +22,8 @@ constexpr microseconds kSpinForRanks{5000};
 constexpr microseconds kPauseOfCaller{50};
 
 std::string describe_intent(const Intent& intent) {
-  const std::string elements = fmt::format("{} {} elements", intent.count, intent.dtype);
+  const std::string elements = fmt::format("{} {} elements{}", intent.count, intent.dtype,
+                                           intent.route == Route::Host ? "" : " on cuda");
   constexpr std::string_view kReductions[] = {"sum", "mean", "max", "min"};
   switch (intent.kind) {
     case Collective::AllReduce:
@@ -86,7 +87,7 @@ void Channel::wait(const Message& message) {
   const Waiter waiter(*this);
   const auto patience = std::chrono::steady_clock::now() + kSpinForRanks;
   while (!message.done) {
-    const Awaiting awaiting = advance();
+    const Awaiting awaiting = advance(/*can_be_interrupted=*/true);
     if (message.done) return;
     if (const std::lock_guard lock(mutex_); !failure_.empty() && !message.done)
       throw Error(failure_);
@@ -120,7 +121,7 @@ void Channel::progress_in_background() {
     if (!failure_.empty()) return;
     lock.unlock();
     try {
-      const Awaiting awaiting = advance();
+      const Awaiting awaiting = advance(/*can_be_interrupted=*/false);
       if (awaiting == Awaiting::Data) std::this_thread::sleep_for(kPauseForData);
       if (awaiting == Awaiting::Ranks) std::this_thread::sleep_for(kPauseForRanks);
     } catch (const std::exception&) {
@@ -131,12 +132,13 @@ void Channel::progress_in_background() {
 }
 
 /// Takes the first message as far as it can go without waiting.
-Channel::Awaiting Channel::advance() {
+Channel::Awaiting Channel::advance(bool can_be_interrupted) {
   const std::lock_guard driving(driving_);
   std::unique_lock lock(mutex_);
   if (queue_.empty() || !failure_.empty()) return Awaiting::Nothing;
   const std::shared_ptr<Message> message = queue_.front();
   lock.unlock();
+  bool is_asking = false;
   try {
     if (awaiting_ == Awaiting::Nothing) {
       intents_[rank_] = message->intent;
@@ -146,10 +148,14 @@ Channel::Awaiting Channel::advance() {
       sent_ = 0;
     }
     do {
+      is_asking = true;
       if (!communicator_->test()) return awaiting_;
+      is_asking = false;
       if (std::exchange(awaiting_, Awaiting::Data) == Awaiting::Ranks) compare_intents();
     } while (start_next_part(*message));
   } catch (const std::exception& error) {
+    // A host language's communicator can be interrupted, and the other ranks still count on ours.
+    if (is_asking && can_be_interrupted) throw;
     std::string failure = error.what();  // This may need the host's lock, which comes before ours.
     lock.lock();
     failure_ = std::move(failure);
@@ -163,7 +169,8 @@ Channel::Awaiting Channel::advance() {
 
 bool Channel::start_next_part(Message& message) {
   const Intent& intent = message.intent;
-  if (sent_ == intent.count) return false;
+  if (message.on_agreement) message.on_agreement();
+  if (intent.route != Route::Host || sent_ == intent.count) return false;
   const auto size = static_cast<int>(size_of(intent.dtype));
   const bool gathers = intent.kind == Collective::AllGather;
   const auto count =

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -15,6 +16,14 @@
 
 namespace steppe::distributed {
 
+/// How a message's data travels. The channel moves only the host's.
+enum class Route : uint8_t {
+  Host,
+  Interconnect,
+  /// It has none yet: the ranks are about to find out whether they have an interconnect.
+  Meeting,
+};
+
 /// What a rank is about to do.
 struct Intent {
   Collective kind = Collective::Leave;
@@ -24,6 +33,7 @@ struct Intent {
   int64_t count = 0;
   /// A hash of the operands' shapes and the node's tag.
   uint64_t form = 0;
+  Route route = Route::Host;
 
   bool operator==(const Intent& other) const = default;
 };
@@ -32,6 +42,8 @@ struct Intent {
 struct Message {
   Intent intent;
   Memory memory = {};
+  /// For another route. Whoever drives the queue calls it, once the ranks agree.
+  std::function<void()> on_agreement = {};
   std::atomic<bool> done = false;
 };
 
@@ -58,7 +70,7 @@ class Channel {
   enum class Awaiting : uint8_t { Nothing, Ranks, Data };
 
   void enqueue(std::shared_ptr<Message> message);
-  Awaiting advance();
+  Awaiting advance(bool can_be_interrupted);
   bool start_next_part(Message& message);
   void compare_intents() const;
   void progress_in_background();

@@ -11,6 +11,7 @@
 #include "ir/index_set.h"
 #include "runtime/backend.h"
 #include "runtime/channel.h"
+#include "runtime/device_collectives.h"
 #include "runtime/layout.h"
 
 namespace steppe::distributed {
@@ -32,21 +33,11 @@ void copy_elements(const View& from, std::byte* to) {
 
 std::shared_ptr<Message> message_of(const Channel& channel, DimSpan params, Views operands) {
   auto message = std::make_shared<Message>();
-  Intent& intent = message->intent;
-  intent = {static_cast<Collective>(params[0]), operands[0].dtype, static_cast<int32_t>(params[1]),
-            0, static_cast<uint64_t>(params[2])};
-  for (const View& operand : operands) {
-    intent.count += operand.size();
-    for (const int64_t size : operand.shape) intent.form = mix_hash(intent.form, size + 1);
-  }
-  const int64_t bytes = intent.count * size_of(intent.dtype);
-  const bool gathers = intent.kind == Collective::AllGather;
-  if (gathers && bytes > INT_MAX) {
-    fail("all_gather", "each rank may bring less than 2 GiB: {} bytes; gather it in parts", bytes);
-  }
-  message->memory = Memory(gathers ? bytes * channel.size() : bytes);
-  if (intent.kind == Collective::Broadcast && intent.argument != channel.rank()) return message;
-  std::byte* next = message->memory.data() + (gathers ? bytes * channel.rank() : 0);
+  message->intent = intent_of(params, operands);
+  const Extent extent = extent_of(message->intent, channel);
+  message->memory = Memory(extent.bytes);
+  if (!extent.contributes) return message;
+  std::byte* next = message->memory.data() + extent.own;
   for (const View& operand : operands) {
     copy_elements(operand, next);
     next += operand.size() * size_of(operand.dtype);
@@ -88,14 +79,40 @@ void connect(std::unique_ptr<Communicator> communicator) {
 }
 
 void disconnect() {
-  if (connected_process == getpid()) job_channel.load()->leave();
+  if (connected_process != getpid()) return;
+  job_channel.load()->leave();
+  leave_interconnect();
 }
 
-void run_collective(DimSpan params, Views operands, const View& result) {
+Intent intent_of(DimSpan params, Views operands) {
+  Intent intent{static_cast<Collective>(params[0]), operands[0].dtype,
+                static_cast<int32_t>(params[1]), 0, static_cast<uint64_t>(params[2])};
+  for (const View& operand : operands) {
+    intent.count += operand.size();
+    for (const int64_t size : operand.shape) intent.form = mix_hash(intent.form, size + 1);
+  }
+  return intent;
+}
+
+Extent extent_of(const Intent& intent, const Channel& channel) {
+  const int64_t bytes = intent.count * size_of(intent.dtype);
+  if (intent.kind != Collective::AllGather)
+    return {bytes, 0, intent.kind != Collective::Broadcast || intent.argument == channel.rank()};
+  if (bytes > INT_MAX) {
+    fail("all_gather", "each rank may bring less than 2 GiB: {} bytes; gather it in parts", bytes);
+  }
+  return {bytes * channel.size(), bytes * channel.rank(), true};
+}
+
+Channel& own_channel() {
   if (connected_process != getpid()) {
     fail<Error>("distributed", "a child of fork is no rank of its parent's job");
   }
-  Channel& channel = *job_channel;
+  return *job_channel;
+}
+
+void run_collective(DimSpan params, Views operands, const View& result) {
+  Channel& channel = own_channel();
   const auto kind = static_cast<Collective>(params[0]);
   const bool finishes = kind == Collective::FinishSums;
   const std::shared_ptr<Message> message =

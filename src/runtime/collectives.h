@@ -7,6 +7,9 @@
 
 namespace steppe::distributed {
 
+class Channel;
+struct Intent;
+
 /// This process's place in its job. Before `connect` it is alone.
 struct Place {
   int rank = 0;
@@ -22,5 +25,18 @@ void disconnect();
 
 /// Performs a Collective node, whose operands and contiguous result are in host memory.
 void run_collective(DimSpan params, Views operands, const View& result);
+
+/// Throws in a child of `fork`.
+Channel& own_channel();
+Intent intent_of(DimSpan params, Views operands);
+
+/// The memory in which a collective works in place.
+struct Extent {
+  int64_t bytes;
+  /// Where this rank's operands go, end to end, if it contributes them.
+  int64_t own;
+  bool contributes;
+};
+Extent extent_of(const Intent& intent, const Channel& channel);
 
 }  // namespace steppe::distributed

@@ -9,6 +9,7 @@
 #include "runtime/accelerator.h"
 #include "runtime/backend.h"
 #include "runtime/collectives.h"
+#include "runtime/device_collectives.h"
 #include "runtime/placement.h"
 #include "shape/size_table.h"
 
@@ -79,33 +80,39 @@ void run_on_accelerator(const Operation& operation, std::span<const Array> opera
   }
   const Accelerator& accelerator = accelerator_for(device);
   const Dims params = known_sizes(operation.params);
-  if (events::Sink* sink = events::sink()) sink->used_device();
   const auto turn = accelerator.take_turn();
+  if (events::Sink* sink = events::sink()) sink->used_device();
   accelerator.blame(0);
   if (operation.op == Op::Scatter && inputs[0].base == output.base) {
     accelerator.check_scatter(params, inputs);
     accelerator.check_indices();
   }
-  accelerator.run(operation.op, params, inputs, output);
+  if (operation.op == Op::Collective) {
+    distributed::run_collective(accelerator, params, inputs, output);
+  } else {
+    accelerator.run(operation.op, params, inputs, output);
+  }
+  if (events::Sink* sink = events::sink())
+    sink->ran_eagerly(operation.op, params, inputs.data(), inputs.size(), output);
   accelerator.check_indices();
 }
 
-/// Ranks exchange host memory.
 Array compute_collective(const Operation& operation, std::span<const Array> operands) {
   const Device device = common_device(operation.op, operands);
-  Arrays hosted;
-  std::vector<View> inputs;
-  for (const Array& operand : operands) {
-    inputs.push_back(ArrayData::of(hosted.emplace_back(transfer(operand, Device::Cpu))).view());
-  }
-  const Array result = allocate_array(operation.dtype, known_sizes(operation.shape));
-  const Dims params = known_sizes(operation.params);
+  Array result = allocate_array(operation.dtype, known_sizes(operation.shape), device);
   const View output = ArrayData::of(result).view();
+  if (device != Device::Cpu) {
+    run_into(operation, operands, output, device);
+    return result;
+  }
+  std::vector<View> inputs;
+  for (const Array& operand : operands) inputs.push_back(ArrayData::of(operand).view());
+  const Dims params = known_sizes(operation.params);
   const events::Span span(events::Activity::Eager);
   distributed::run_collective(params, inputs, output);
   if (events::Sink* sink = events::sink())
     sink->ran_eagerly(operation.op, params, inputs.data(), inputs.size(), output);
-  return transfer(result, device);
+  return result;
 }
 
 Array compute(const Operation& operation, std::span<const Array> operands) {

@@ -29,7 +29,6 @@ class Venue {
       frame.arena = arena_.data();
       return;
     }
-    if (events::Sink* sink = events::sink()) sink->used_device();
     turn_ = accelerator_->take_turn();
     const int64_t end = round_up(frame.binding.arena_bytes(), kAlignment);
     frame.arena = turn_->arena(end + std::ssize(inputs) * size_of(int64));

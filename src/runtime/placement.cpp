@@ -3,6 +3,7 @@
 #include <cstring>
 #include <unordered_map>
 
+#include "base/events.h"
 #include "base/process_wide.h"
 #include "runtime/accelerator.h"
 #include "shape/format.h"
@@ -62,8 +63,10 @@ Array transfer(const Array& stored, Device device) {
   const std::byte* from = view.bytes() + reach.lowest * size_of(data.dtype);
   std::shared_ptr<Buffer> buffer;
   if (device == Device::Cpu) {
+    const events::Span span(events::Activity::Eager);
     buffer = std::make_shared<Buffer>(bytes);
     accelerator_for(data.device).download(from, buffer->data(), bytes);
+    if (events::Sink* sink = events::sink()) sink->ran_eagerly(Op::Transfer, {}, &view, 1, view);
   } else if (reach.count == 1) {
     buffer = uploaded_scalar(view, device);
   } else {
@@ -76,6 +79,19 @@ Array transfer(const Array& stored, Device device) {
   return moved;
 }
 
+std::vector<Memory> download_views(const Accelerator& accelerator, std::span<View> views) {
+  std::vector<Memory> copies;
+  for (View& view : views) {
+    const Reach reach = reach_of(view);
+    const int64_t size = size_of(view.dtype);
+    std::byte* copy = copies.emplace_back(reach.count * size).data();
+    accelerator.download(view.bytes() + reach.lowest * size, copy, reach.count * size);
+    view.base = copy;
+    view.offset = -reach.lowest;
+  }
+  return copies;
+}
+
 Array placed(Array array) {
   if (ArrayData::of(array).placed) return array;
   if (!ArrayData::is_only_handle(array)) {
@@ -83,6 +99,17 @@ Array placed(Array array) {
   }
   ArrayData::edit(array).placed = true;
   return array;
+}
+
+Array unplaced(const Array& stored) {
+  Array twin = ArrayData::wrap(std::make_shared<ArrayData>(ArrayData::of(stored)));
+  ArrayData::edit(twin).placed = false;
+  return twin;
+}
+
+uint64_t& accelerator_turns() {
+  constinit thread_local uint64_t turns = 0;
+  return turns;
 }
 
 Device& creation_device() {

@@ -6,7 +6,9 @@
 #include "base/host.h"
 #include "runtime/collectives.h"
 #include "runtime/control.h"
+#include "runtime/device_collectives.h"
 #include "runtime/effects.h"
+#include "runtime/placement.h"
 #include "runtime/tiles.h"
 
 namespace steppe {
@@ -15,38 +17,27 @@ namespace {
 // Even the smallest steps take a few microseconds in this number, which hides the poll.
 constexpr uint32_t kStepsPerPoll = 32;
 
-void run_effect_on_host(const Frame& frame, const Step& step, ViewList views) {
-  std::vector<Memory> copies;
+void run_effect_step(const Frame& frame, const Step& step, ViewList views) {
   const std::span<View> inputs(views.data(), step.input_count);
   const Accelerator* accelerator = frame.plan.backend->accelerator();
+  if (const Node node = frame.plan.graph[step.root]; node.op == Op::Collective) {
+    const DimSpan params = frame.binding.list(node.params);
+    return accelerator != nullptr
+               ? distributed::run_collective(*accelerator, params, inputs, views.back())
+               : distributed::run_collective(params, inputs, views.back());
+  }
+  std::vector<Memory> copies;
   if (accelerator != nullptr) {
     accelerator->check_indices();
-    for (View& view : inputs) {
-      const Reach reach = reach_of(view);
-      const int64_t size = size_of(view.dtype);
-      std::byte* copy = copies.emplace_back(reach.count * size).data();
-      accelerator->download(view.bytes() + reach.lowest * size, copy, reach.count * size);
-      view.base = copy;
-      view.offset = -reach.lowest;
-    }
+    copies = download_views(*accelerator, inputs);
   }
-  const Node node = frame.plan.graph[step.root];
-  if (node.op != Op::Collective) return run_effect(frame.plan.graph, step.root, inputs);
-
-  const DimSpan params = frame.binding.list(node.params);
-  const View& result = views.back();
-  if (accelerator == nullptr) return distributed::run_collective(params, inputs, result);
-  const int64_t bytes = result.size() * size_of(result.dtype);
-  const Memory copy(bytes);
-  distributed::run_collective(params, inputs,
-                              {copy.data(), 0, result.dtype, result.shape, result.strides});
-  accelerator->upload(copy.data(), result.bytes(), bytes);
+  run_effect(frame.plan.graph, step.root, inputs);
 }
 
 void run_step(const Frame& frame, const Step& step) {
   const ViewList views = views_of(frame, frame.plan.all_operands(step));
   const Op op = frame.plan.graph.op(step.root);
-  if (is_effect(op)) return run_effect_on_host(frame, step, views);
+  if (is_effect(op)) return run_effect_step(frame, step, views);
   if (is_control(op)) return run_control(frame, step, views);
   frame.compute(step, frame.binding.list(step.domain), views);
 }

@@ -4,10 +4,16 @@
 
 #include <cublasLt.h>
 #include <cuda.h>
+#include <cudaTypedefs.h>
+#include <nccl.h>
 #include <nvrtc.h>
 
 #include <string_view>
 #include <type_traits>
+
+// Its second version needs a driver for CUDA 12.8, and every driver keeps the first.
+#undef cuEventElapsedTime
+std::remove_pointer_t<PFN_cuEventElapsedTime_v2000> cuEventElapsedTime;
 
 namespace steppe::cuda::api {
 
@@ -53,6 +59,16 @@ SAME_VALUE(kPreferenceAlignmentA + 1, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES
 SAME_VALUE(kPreferenceAlignmentA + 2, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES);
 SAME_VALUE(kPreferenceAlignmentA + 3, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES);
 
+SAME_VALUE(kNcclUint8, ncclUint8);
+SAME_VALUE(kNcclInt32, ncclInt32);
+SAME_VALUE(kNcclUint32, ncclUint32);
+SAME_VALUE(kNcclInt64, ncclInt64);
+SAME_VALUE(kNcclFloat32, ncclFloat32);
+SAME_VALUE(kNcclFloat64, ncclFloat64);
+SAME_VALUE(kNcclSum, ncclSum);
+SAME_VALUE(kNcclMax, ncclMax);
+SAME_VALUE(kNcclMin, ncclMin);
+
 SAME_VALUE(offsetof(PoolProperties, allocation_type), offsetof(CUmemPoolProps, allocType));
 SAME_VALUE(offsetof(PoolProperties, handle_types), offsetof(CUmemPoolProps, handleTypes));
 SAME_VALUE(offsetof(PoolProperties, location_type), offsetof(CUmemPoolProps, location.type));
@@ -95,5 +111,7 @@ constexpr bool same_signature(Status (*)(Ours...), Result (*)(Theirs...)) {
 STEPPE_CUDA_DRIVER(SAME_FUNCTION)
 STEPPE_CUDA_NVRTC(SAME_FUNCTION)
 STEPPE_CUDA_BLAS(SAME_FUNCTION)
+STEPPE_CUDA_NCCL(SAME_FUNCTION)
+static_assert(std::is_same_v<decltype(::ncclGetErrorString), const char*(ncclResult_t)>);
 
 }  // namespace steppe::cuda::api

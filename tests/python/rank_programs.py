@@ -1,6 +1,5 @@
 """What each rank runs for test_distributed.py: `rank_programs.py PROGRAM [ARGUMENT...]`."""
 
-import ctypes
 import os
 import re
 import signal
@@ -327,24 +326,6 @@ def across_hosts():
 
     assert len(set(MPI.COMM_WORLD.allgather(os.readlink("/proc/self/ns/net")))) == 2
     check_training([sp.jit])
-
-
-def on_a_gpu(*libraries):
-    for library in libraries:
-        ctypes.CDLL(library)
-
-    def trained(device, wrap):
-        sp.random.seed(0)
-        model = nn.Linear(5, 1).to(device)
-        optimizer = dist.data_parallel(optim.SGD(model.parameters(), lr=0.1), bucket_bytes=1)
-        step = wrap(lambda x: optimizer.minimize(lambda x: (model(x) ** 2).mean(), x))
-        x = sp.asarray(X[RANK::SIZE]).to(device)
-        losses = wrap(dist.all_gather)(sp.stack([step(x) for _ in range(3)]))
-        assert losses.device == model.weight.device == device
-        return np.append(losses.to("cpu"), model.weight.to("cpu"))
-
-    for wrap in MODES:
-        assert_allclose(trained("cuda", wrap), trained("cpu", wrap), rtol=1e-5, atol=1e-6)
 
 
 def interrupted(path, fault):

@@ -27,6 +27,7 @@ class Communicator {
   /// `data` has room for each rank's `bytes`, and this rank's are in their place.
   virtual void start_all_gather(std::byte* data, int bytes) = 0;
   /// Makes what progress it can without waiting, and tells whether the operation is complete.
+  /// If it throws, as when it is interrupted, it may be called again.
   virtual bool test() = 0;
 };
 

@@ -7,7 +7,7 @@
 // run time, so that Steppe builds and runs with no toolkit. A test holds it against the headers.
 namespace steppe::cuda::api {
 
-/// CUresult, nvrtcResult or cublasStatus_t. Zero is success.
+/// CUresult, nvrtcResult, cublasStatus_t or ncclResult_t. Zero is success.
 using Status = int;
 /// Any of the opaque pointer types.
 using Handle = void*;
@@ -39,12 +39,18 @@ struct PoolProperties {
   unsigned char reserved[64] = {};
 };
 
+struct Uuid {
+  char bytes[16];
+};
+
 // X(name, parameters), for functions that return a Status.
 #define STEPPE_CUDA_DRIVER(X)                                                                     \
   X(cuInit, (unsigned flags))                                                                     \
   X(cuDriverGetVersion, (int* version))                                                           \
   X(cuGetErrorString, (Status status, const char** text))                                         \
   X(cuDeviceGet, (int* device, int ordinal))                                                      \
+  X(cuDeviceGetCount, (int* count))                                                               \
+  X(cuDeviceGetUuid_v2, (Uuid * uuid, int device))                                                \
   X(cuDeviceGetName, (char* name, int length, int device))                                        \
   X(cuDeviceGetAttribute, (int* value, int attribute, int device))                                \
   X(cuDevicePrimaryCtxRetain, (Handle * context, int device))                                     \
@@ -56,6 +62,8 @@ struct PoolProperties {
   X(cuStreamWaitEvent, (Handle stream, Handle event, unsigned flags))                             \
   X(cuEventCreate, (Handle * event, unsigned flags))                                              \
   X(cuEventRecord, (Handle event, Handle stream))                                                 \
+  X(cuEventElapsedTime, (float* milliseconds, Handle start, Handle end))                          \
+  X(cuEventDestroy_v2, (Handle event))                                                            \
   X(cuMemGetInfo_v2, (size_t * free, size_t * total))                                             \
   X(cuMemHostAlloc, (void** memory, size_t bytes, unsigned flags))                                \
   X(cuMemPoolCreate, (Handle * pool, const PoolProperties* properties))                           \
@@ -148,6 +156,33 @@ struct Heuristic {
      Handle d_layout, const Algorithm* algorithm, void* workspace, size_t workspace_bytes,         \
      Handle stream))
 
+inline constexpr int kNcclUint8 = 1;
+inline constexpr int kNcclInt32 = 2;
+inline constexpr int kNcclUint32 = 3;
+inline constexpr int kNcclInt64 = 4;
+inline constexpr int kNcclFloat32 = 7;
+inline constexpr int kNcclFloat64 = 8;
+inline constexpr int kNcclSum = 0;
+inline constexpr int kNcclMax = 2;
+inline constexpr int kNcclMin = 3;
+
+struct UniqueId {
+  char bytes[128];
+};
+
+#define STEPPE_CUDA_NCCL(X)                                                            \
+  X(ncclGetVersion, (int* version))                                                    \
+  X(ncclGetUniqueId, (UniqueId * id))                                                  \
+  X(ncclCommInitRank, (Handle * communicator, int size, UniqueId id, int rank))        \
+  X(ncclCommGetAsyncError, (Handle communicator, Status * status))                     \
+  X(ncclCommDestroy, (Handle communicator))                                            \
+  X(ncclAllReduce, (const void* from, void* to, size_t count, int type, int reduction, \
+                    Handle communicator, Handle stream))                               \
+  X(ncclBroadcast, (const void* from, void* to, size_t count, int type, int root,      \
+                    Handle communicator, Handle stream))                               \
+  X(ncclAllGather,                                                                     \
+    (const void* from, void* to, size_t count, int type, Handle communicator, Handle stream))
+
 // NOLINTNEXTLINE(bugprone-macro-parentheses): a parameter list brings its own.
 #define STEPPE_CUDA_POINTER(name, parameters) Status(*name) parameters = nullptr;
 struct Driver {
@@ -158,6 +193,10 @@ struct Nvrtc {
 };
 struct Blas {
   STEPPE_CUDA_BLAS(STEPPE_CUDA_POINTER)
+};
+struct Nccl {
+  STEPPE_CUDA_NCCL(STEPPE_CUDA_POINTER)
+  const char* (*ncclGetErrorString)(Status status) = nullptr;
 };
 #undef STEPPE_CUDA_POINTER
 

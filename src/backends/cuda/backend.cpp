@@ -3,12 +3,15 @@
 #include <exception>
 
 #include "backends/cuda/loop.h"
+#include "backends/cuda/nccl.h"
 #include "backends/cuda/primitives.h"
 #include "backends/cuda/program.h"
 #include "backends/cuda/replay.h"
 #include "backends/index_error.h"
+#include "base/events.h"
 #include "base/host.h"
 #include "runtime/layout.h"
+#include "runtime/placement.h"
 #include "runtime/steps.h"
 
 namespace steppe::cuda {
@@ -33,7 +36,10 @@ Fault take_fault(Gpu& gpu) {
 
 class CudaTurn final : public Accelerator::Turn {
  public:
-  CudaTurn() : gpu_(Gpu::get()), lock_(lock_politely(gpu_.mutex)) { ++gpu_.turns; }
+  CudaTurn() : gpu_(Gpu::get()), lock_(lock_politely(gpu_.mutex)) {
+    ++gpu_.turns;
+    ++accelerator_turns();
+  }
 
   ~CudaTurn() override {
     if (has_shared_arena_) gpu_.is_running_plan = false;
@@ -58,6 +64,11 @@ class CudaTurn final : public Accelerator::Turn {
   }
 
   void run(const Frame& frame, uint32_t begin, uint32_t end) override {
+    if (events::Sink* sink = events::sink()) {
+      // A graph's steps could not be timed one by one.
+      sink->used_device();
+      return run_steps(frame, begin, end);
+    }
     has_shared_arena_ ? run_or_replay(frame, begin, end) : run_steps(frame, begin, end);
   }
 
@@ -67,6 +78,41 @@ class CudaTurn final : public Accelerator::Turn {
   bool has_shared_arena_ = false;
   /// For a plan that a signal handler runs in the middle of another.
   std::shared_ptr<void> own_arena_;
+};
+
+class EventStopwatch final : public Accelerator::Stopwatch {
+ public:
+  void mark() override {
+    const Gpu& gpu = Gpu::get();
+    if (used_ == events_.size()) events_.push_back(make_event(0));
+    check(driver().cuEventRecord(events_[used_].get(), gpu.stream), "timing");
+    ++used_;
+  }
+
+  std::vector<double> laps() override {
+    // The first event is the last of those before, if there were any.
+    const size_t first = has_origin_ ? 1 : 0;
+    std::vector<double> seconds(used_ - first);
+    if (seconds.empty()) return seconds;
+    try {
+      Gpu::get().synchronize();
+      for (size_t i = 1; i < used_; ++i) {
+        float milliseconds = 0;
+        check(driver().cuEventElapsedTime(&milliseconds, events_[i - 1].get(), events_[i].get()),
+              "timing");
+        seconds[i - first] = milliseconds / 1e3;
+      }
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a fault fails every later call.
+    }
+    std::swap(events_[0], events_[std::exchange(used_, 1) - 1]);
+    has_origin_ = true;
+    return seconds;
+  }
+
+ private:
+  std::vector<std::shared_ptr<void>> events_;
+  size_t used_ = 0;
+  bool has_origin_ = false;
 };
 
 /// The program that applies an UpdateSlice to its window. Its inputs end with the update.
@@ -133,6 +179,11 @@ void prepare_plan(const Plan& plan) {
         if (i < control.carries) updater(Combine::Set, result).kernel(result.rank());
         if (i >= control.first_sum()) updater(Combine::Add, result).kernel(result.rank());
       }
+    } else if (op == Op::Collective) {
+      for (const Operand& operand : plan.all_operands(step)) {
+        const View view = outline(operand.node);
+        copier(view, view.dtype).kernel(view.rank());
+      }
     } else if (!is_effect(op)) {
       ViewList inputs;
       for (const Operand& input : plan.inputs(step)) inputs.push_back(outline(input.node));
@@ -198,6 +249,21 @@ class CudaBackend final : public Accelerator {
     Kernel::build_all();
   }
 
+  std::string name() const override { return Gpu::get().name; }
+
+  int64_t memory_bytes() const override {
+    Gpu::get();
+    size_t free = 0;
+    size_t total = 0;
+    check(driver().cuMemGetInfo_v2(&free, &total), "asking about memory");
+    return static_cast<int64_t>(total);
+  }
+
+  std::unique_ptr<Stopwatch> stopwatch() const override {
+    return std::make_unique<EventStopwatch>();
+  }
+  std::unique_ptr<distributed::Interconnect> interconnect() const override { return open_nccl(); }
+
   std::unique_ptr<Turn> take_turn() const override { return std::make_unique<CudaTurn>(); }
   void blame(SourceId source) const override { Gpu::get().blamed = source; }
 
@@ -261,6 +327,11 @@ const Accelerator& backend() {
 }
 
 bool is_started() { return started; }
+
+int ordinal() {
+  backend();
+  return Gpu::get().ordinal;
+}
 
 intptr_t stream() {
   backend();

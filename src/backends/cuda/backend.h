@@ -14,7 +14,13 @@ const Accelerator& backend();
 /// Whether `backend` has succeeded.
 bool is_started();
 
-/// Folders in which to look for NVRTC and cuBLASLt when the system's loader does not find them.
+/// This process's place among its host's ranks, which take the GPUs in turn. It counts only before
+/// `backend` has been called, and if no launcher has said.
+void set_local_rank(int rank);
+/// Which of the visible GPUs the process uses.
+int ordinal();
+
+/// Folders in which to look for NVIDIA's libraries when the system's loader does not find them.
 void set_library_folders(std::vector<std::string> folders);
 
 /// The CUstream on which all work is queued. It is ordered with the legacy default stream.

@@ -102,6 +102,7 @@ struct Choice {
     } else {
       check_blas(status);
     }
+    if (heuristic.state != 0) found = 0;
   }
 
   Owned product;

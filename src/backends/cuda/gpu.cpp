@@ -2,8 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <cstdlib>
+#include <cstring>
 #include <new>
 
+#include "backends/cuda/backend.h"
 #include "base/allocator.h"
 #include "base/fail.h"
 #include "base/host.h"
@@ -17,7 +21,21 @@ constexpr int64_t kReserveGranule = int64_t{1} << 20;
 
 double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
 
+std::atomic<int> counted_local_rank = 0;
+
+/// A launcher's word comes first: it is known before the job is joined, and counts all processes.
+int local_rank() {
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
+    int rank = -1;
+    if (const char* text = std::getenv(name)) std::from_chars(text, text + strlen(text), rank);
+    if (rank >= 0) return rank;
+  }
+  return counted_local_rank;
+}
+
 }  // namespace
+
+void set_local_rank(int rank) { counted_local_rank = rank; }
 
 void check(api::Status status, std::string_view doing) {
   if (status == 0) return;
@@ -36,6 +54,13 @@ void check(api::Status status, std::string_view doing) {
                         : "");
 }
 
+std::shared_ptr<void> make_event(unsigned flags) {
+  api::Handle event = nullptr;
+  check(driver().cuEventCreate(&event, flags), "making an event");
+  // One that is still awaited is destroyed when it has happened.
+  return {event, driver().cuEventDestroy_v2};
+}
+
 Gpu& Gpu::get() {
   // Never destroyed, since the driver may shut down first.
   static Gpu* const gpu = new Gpu;
@@ -51,7 +76,12 @@ Gpu::Gpu() {
   const auto start = [](api::Status status) { check(status, "starting the driver"); };
   int device = 0;
   start(cu.cuInit(0));
-  start(cu.cuDeviceGet(&device, 0));
+  int count = 0;
+  start(cu.cuDeviceGetCount(&count));
+  start(count > 0 ? 0 : api::kNoDevice);
+  ordinal = local_rank() % count;
+  start(cu.cuDeviceGet(&device, ordinal));
+  start(cu.cuDeviceGetUuid_v2(&uuid, device));
   const auto attribute = [&](int which) {
     int value = 0;
     start(cu.cuDeviceGetAttribute(&value, which, device));

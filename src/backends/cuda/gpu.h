@@ -16,6 +16,8 @@ void check(api::Status status, std::string_view doing);
 
 inline api::Address address_of(const void* memory) { return reinterpret_cast<uintptr_t>(memory); }
 
+std::shared_ptr<void> make_event(unsigned flags);
+
 /// The first bad index since the last check, as `device/gather.cuh` writes it.
 struct Fault {
   int64_t index;
@@ -43,7 +45,12 @@ class Gpu {
 
   std::shared_ptr<void> allocate(int64_t bytes);
   void synchronize() const;
+  /// Waits for the stream, and returns the pool's free memory to the driver.
+  void give_back_unused();
 
+  /// Among those that `CUDA_VISIBLE_DEVICES` leaves.
+  int ordinal = 0;
+  api::Uuid uuid = {};
   std::string name;
   /// As in 90 for compute capability 9.0.
   int architecture = 0;
@@ -86,7 +93,6 @@ class Gpu {
   Gpu();
   std::byte* grow(Reserve& reserve, int64_t bytes);
   void release(void* memory, int64_t bytes) noexcept;
-  void give_back_unused();
 
   api::Handle context_ = nullptr;
   api::Handle pool_ = nullptr;

@@ -8,6 +8,7 @@
 
 #include "backends/cuda/images.h"
 #include "base/allocator.h"
+#include "base/events.h"
 #include "base/fail.h"
 #include "base/host.h"
 #include "base/process_wide.h"
@@ -44,6 +45,7 @@ const Kernel& Kernel::of(std::string_view name, std::string_view source) {
 void Kernel::build_all() {
   const auto kernels = std::exchange(ProcessWide<Registry>()->unbuilt, {});
   if (kernels.empty()) return;
+  const events::Span span(events::Activity::Compiling);
   const HostUnlocked unlocked;
   const auto start = std::chrono::steady_clock::now();
   parallel_for(std::ssize(kernels), [&](int64_t i) { kernels[i]->build(); });

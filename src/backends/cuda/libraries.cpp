@@ -36,16 +36,31 @@ void open_builtins(const std::string& folder, int major) {
   }
 }
 
-/// The newest release of a toolkit library that the driver can run.
-void* open_toolkit_library(std::string_view name) {
+/// In the order in which to try them. The first stands for the loader's path.
+std::vector<std::string> library_folders() {
   std::vector<std::string> folders = {""};
   for (const ProcessWide<Folders> known; const std::string& folder : known->added) {
     folders.push_back(folder + "/");
   }
   const char* toolkit = std::getenv("CUDA_HOME");
   folders.push_back(fmt::format("{}/lib64/", toolkit != nullptr ? toolkit : "/usr/local/cuda"));
-  const int newest = std::min(driver_version() / 1000, kNewestMajor);
-  for (const std::string& folder : folders) {
+  return folders;
+}
+
+int newest_major() { return std::min(driver_version() / 1000, kNewestMajor); }
+
+[[noreturn]] void fail_missing(std::string_view name, int version) {
+  fail<DeviceError>("cuda",
+                    "lib{}.so.{} was not found; install it from NVIDIA, or NVIDIA's Python "
+                    "packages with pip install 'steppe[cuda{}]'",
+                    name, version,
+                    newest_major() == kNewestMajor ? "" : fmt::to_string(newest_major()));
+}
+
+/// The newest release of a toolkit library that the driver can run.
+void* open_toolkit_library(std::string_view name) {
+  const int newest = newest_major();
+  for (const std::string& folder : library_folders()) {
     for (int major = newest; major >= kOldestDriver / 1000; --major) {
       void* library = open(fmt::format("{}lib{}.so.{}", folder, name, major));
       if (library == nullptr) continue;
@@ -53,10 +68,14 @@ void* open_toolkit_library(std::string_view name) {
       return library;
     }
   }
-  fail<DeviceError>("cuda",
-                    "lib{}.so.{} was not found; install the CUDA toolkit, or NVIDIA's Python "
-                    "packages with pip install 'steppe[cuda{}]'",
-                    name, newest, newest == kNewestMajor ? "" : fmt::to_string(newest));
+  fail_missing(name, newest);
+}
+
+void* open_nccl_library() {
+  for (const std::string& folder : library_folders()) {
+    if (void* library = open(folder + "libnccl.so.2")) return library;
+  }
+  fail_missing("nccl", 2);
 }
 
 template <class Function>
@@ -109,6 +128,17 @@ const api::Blas& blas() {
     void* library = open_toolkit_library("cublasLt");
     api::Blas table;
     STEPPE_CUDA_BLAS(STEPPE_LOOK_UP)
+    return table;
+  }();
+  return loaded;
+}
+
+const api::Nccl& nccl() {
+  static const api::Nccl loaded = [] {
+    void* library = open_nccl_library();
+    api::Nccl table;
+    STEPPE_CUDA_NCCL(STEPPE_LOOK_UP)
+    look_up(library, "ncclGetErrorString", table.ncclGetErrorString);
     return table;
   }();
   return loaded;

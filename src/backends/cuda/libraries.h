@@ -8,5 +8,6 @@ namespace steppe::cuda {
 const api::Driver& driver();
 const api::Nvrtc& nvrtc();
 const api::Blas& blas();
+const api::Nccl& nccl();
 
 }  // namespace steppe::cuda

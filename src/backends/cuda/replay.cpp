@@ -23,14 +23,13 @@ constexpr int64_t kSlotAlignment = 256;
 // Copying this much takes a tenth as long as a launch.
 constexpr int64_t kSlotBytesPerLaunch = int64_t{256} << 10;
 
-/// Whether no step needs the host to look at a value.
-bool can_record(const Plan& plan) {
-  const auto needs_host = [&](const Step& step) {
-    const Op op = plan.graph.op(step.root);
-    if (op == Op::Scan) return !can_record(plan.bodies[plan.graph.param(step.root, 0)][0]);
-    return is_control(op) || is_effect(op);
-  };
-  return std::ranges::none_of(plan.steps, needs_host);
+/// Whether the host must look at a value, or hear from other ranks, which no graph can do.
+bool needs_host(const Plan& plan, const Step& step) {
+  const Op op = plan.graph.op(step.root);
+  if (op != Op::Scan) return is_control(op) || is_effect(op);
+  const Plan& body = plan.bodies[plan.graph.param(step.root, 0)][0];
+  return std::ranges::any_of(body.steps,
+                             [&](const Step& inner) { return needs_host(body, inner); });
 }
 
 /// An input or a result that the steps touch.
@@ -63,8 +62,8 @@ struct Take {
 
 class Replayer {
  public:
-  Replayer(const Frame& frame, uint32_t begin, uint32_t end)
-      : begin_(begin), end_(end), is_hopeless_(!can_record(frame.plan)) {}
+  Replayer(uint32_t begin, uint32_t end, bool can_record)
+      : begin_(begin), end_(end), is_hopeless_(!can_record) {}
 
   void run(const Frame& frame) {
     Gpu& gpu = Gpu::get();
@@ -208,9 +207,22 @@ class Replayer {
   std::vector<Take> takes_;
 };
 
+/// Each stretch between the steps that need the host has graphs of its own.
+std::vector<Replayer> stretches_of(const Plan& plan, uint32_t begin, uint32_t end) {
+  std::vector<Replayer> stretches;
+  for (uint32_t at = begin; at < end;) {
+    const uint32_t first = at;
+    const bool hosted = needs_host(plan, plan.steps[at]);
+    while (++at < end && needs_host(plan, plan.steps[at]) == hosted) {
+    }
+    stretches.emplace_back(first, at, !hosted);
+  }
+  return stretches;
+}
+
 struct Recordings {
-  Replayer compute;
-  Replayer commit;
+  std::vector<Replayer> compute;
+  std::vector<Replayer> commit;
 };
 
 }  // namespace
@@ -221,10 +233,12 @@ void run_or_replay(const Frame& frame, uint32_t begin, uint32_t end) {
   if (!state) {
     const uint32_t middle = frame.plan.first_commit;
     const auto last = static_cast<uint32_t>(frame.plan.steps.size());
-    state = std::make_shared<Recordings>(Recordings{{frame, 0, middle}, {frame, middle, last}});
+    state = std::make_shared<Recordings>(
+        Recordings{stretches_of(frame.plan, 0, middle), stretches_of(frame.plan, middle, last)});
   }
   auto& recordings = *static_cast<Recordings*>(state.get());
-  (begin < frame.plan.first_commit ? recordings.compute : recordings.commit).run(frame);
+  for (Replayer& stretch : begin < frame.plan.first_commit ? recordings.compute : recordings.commit)
+    stretch.run(frame);
 }
 
 }  // namespace steppe::cuda

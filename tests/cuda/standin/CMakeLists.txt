@@ -16,9 +16,11 @@ endfunction()
 add_standin(cuda 1 device.cpp driver.cpp kernel.cpp memory.cpp)
 add_standin(nvrtc 13 nvrtc.cpp)
 add_standin(cublasLt 13 blas.cpp)
+add_standin(nccl 2 nccl.cpp)
 # Kernels find the C mathematical functions through the driver.
 target_link_libraries(standin_cuda PRIVATE ${CMAKE_DL_LIBS} -Wl,--no-as-needed m)
 target_link_libraries(standin_cublasLt PRIVATE standin_cuda)
+target_link_libraries(standin_nccl PRIVATE standin_cuda)
 target_link_libraries(standin_nvrtc PRIVATE ${CMAKE_DL_LIBS})
 
-add_custom_target(cuda_standin ALL DEPENDS standin_cuda standin_nvrtc standin_cublasLt)
+add_custom_target(cuda_standin ALL DEPENDS standin_cuda standin_nvrtc standin_cublasLt standin_nccl)

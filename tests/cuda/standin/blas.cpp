@@ -25,6 +25,8 @@ constexpr uint32_t kEpilogueDefault = 1;
 constexpr uint64_t kVectorBytes = 16;
 constexpr uint64_t kWorkspaceAlignment = 256;
 
+int overlapped_products = 0;
+
 struct Layout {
   int type;
   int64_t rows, columns, leading;
@@ -352,6 +354,9 @@ Status cublasLtMatmulAlgoGetHeuristic(Handle library, Handle product, Handle a, 
   });
 }
 
+/// For tests: how many products were free to run beside another stream's work.
+extern "C" int standin_overlapped_products() { return overlapped_products; }
+
 Status cublasLtMatmul(Handle library, Handle product, const void* alpha, const void* a,
                       Handle a_layout, const void* b, Handle b_layout, const void* beta,
                       const void* c, Handle c_layout, void* d, Handle d_layout,
@@ -375,7 +380,10 @@ Status cublasLtMatmul(Handle library, Handle product, const void* alpha, const v
     check_choice(call, algorithm ? std::bit_cast<Choice>(*algorithm) : choose(problem, {}));
   });
   if (status != 0) return status;
-  const Status queued = in_context(__func__, [&] { enqueue(stream, [call] { execute(call); }); });
+  const Status queued = in_context(__func__, [&] {
+    overlapped_products += has_unawaited_work() ? 1 : 0;
+    enqueue(stream, [call] { execute(call); });
+  });
   return queued == 0 ? 0 : kBlasExecutionFailed;
 }
 

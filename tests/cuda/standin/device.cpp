@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <utility>
@@ -9,6 +10,24 @@
 #include "memory.h"
 
 namespace standin {
+
+struct Queue {
+  std::deque<Work> pending;
+  /// These count works from the first that was ever queued.
+  size_t done = 0;
+  size_t awaited = 0;
+
+  size_t end() const { return done + pending.size(); }
+  void run_until(size_t works) {
+    while (done < works) {
+      const Work work = std::move(pending.front());
+      pending.pop_front();
+      ++done;
+      work();
+    }
+  }
+};
+
 namespace {
 
 // Bounds the memory that queued copies and frees hold.
@@ -25,6 +44,7 @@ struct Stream {
   /// Whether it is ordered with the legacy default stream.
   bool blocking = true;
   std::optional<Capture> capture = {};
+  Queue own_queue = {};
 };
 
 struct Device {
@@ -34,7 +54,8 @@ struct Device {
   Status fault = 0;
   /// The first two are the legacy and the per-thread default stream.
   std::deque<Stream> streams{2};
-  Graph queue;
+  Queue queue;
+  int ordinal = -1;
 };
 
 Device& device() {
@@ -61,6 +82,18 @@ Stream& find_stream(Handle handle) {
   return streams[0];
 }
 
+Queue& queue_of(Stream& stream) { return stream.blocking ? device().queue : stream.own_queue; }
+
+void run(Queue& queue) {
+  const DeviceAccess access;
+  try {
+    queue.run_until(queue.end());
+  } catch (const Failure& failure) {
+    device().fault = failure.status;
+    throw;
+  }
+}
+
 }  // namespace
 
 std::mutex& device_mutex() { return device().mutex; }
@@ -78,6 +111,8 @@ void require_initialized() {
   if (device().forked) throw Failure(api::kNotInitialized);
   require(device().initialized, api::kNotInitialized, "cuInit has not succeeded");
 }
+
+int& used_ordinal() { return device().ordinal; }
 
 Handle primary_context() { return &device(); }
 
@@ -101,19 +136,34 @@ void enqueue(Handle stream, Work work) {
     capture->graph.push_back(std::move(work));
     return;
   }
-  device().queue.push_back(std::move(work));
+  Queue& queue = queue_of(find_stream(stream));
+  queue.pending.push_back(std::move(work));
   static const bool at_once = setting("STEPPE_STANDIN_BLOCKING", 0) != 0;
-  if (at_once || device().queue.size() >= kQueueLength) finish();
+  if (at_once || queue.pending.size() >= kQueueLength) run(queue);
 }
 
-void finish() {
-  const DeviceAccess access;
-  try {
-    for (const Work& work : std::exchange(device().queue, {})) work();
-  } catch (const Failure& failure) {
-    device().fault = failure.status;
-    throw;
-  }
+void finish(Handle stream) { run(queue_of(find_stream(stream))); }
+
+void finish_all() {
+  for (Stream& stream : device().streams) run(queue_of(stream));
+}
+
+Point end_of(Handle stream) {
+  Queue& queue = queue_of(find_stream(stream));
+  return {&queue, queue.end()};
+}
+
+bool has_passed(Point point) { return point.queue->done >= point.works; }
+
+void enqueue_wait(Handle stream, Point point) {
+  point.queue->awaited = std::max(point.queue->awaited, point.works);
+  enqueue(stream, [point] { point.queue->run_until(point.works); });
+}
+
+bool has_unawaited_work() {
+  return std::ranges::any_of(device().streams, [](const Stream& stream) {
+    return stream.own_queue.awaited < stream.own_queue.end();
+  });
 }
 
 void begin_capture(Handle handle, bool relaxed) {

@@ -7,7 +7,8 @@
 #include "status.h"
 
 // Contexts, streams and capture. Work runs as late as CUDA allows, when the host waits for it, so a
-// missing wait gives a wrong answer. All streams share one queue.
+// missing wait gives a wrong answer. Blocking streams share one queue; each of the others has its
+// own.
 namespace standin {
 
 /// Throws a Failure if it faults, after which every call fails, as on a GPU.
@@ -18,6 +19,8 @@ std::mutex& device_mutex();
 
 void initialize();
 void require_initialized();
+/// The device whose context has been retained. A process may use only one.
+int& used_ordinal();
 Handle primary_context();
 Handle& current_context();
 /// Throws unless this thread has a current context in which nothing has faulted.
@@ -36,8 +39,20 @@ Status in_context(const char* function, const Body& body) {
 Handle create_stream(bool blocking);
 /// Queues the work, or adds it to the graph that the stream is capturing.
 void enqueue(Handle stream, Work work);
-/// Runs all queued work.
-void finish();
+/// Runs the stream's work, and of other streams' only what that waits for.
+void finish(Handle stream);
+void finish_all();
+
+/// A place in a stream's work.
+struct Point {
+  struct Queue* queue = nullptr;
+  size_t works = 0;
+};
+Point end_of(Handle stream);
+bool has_passed(Point point);
+void enqueue_wait(Handle stream, Point point);
+/// Whether a non-blocking stream has work that no stream has been told to wait for.
+bool has_unawaited_work();
 
 void begin_capture(Handle stream, bool relaxed);
 Graph end_capture(Handle stream);

@@ -1,5 +1,6 @@
 // libcuda.so.1: each function checks what cuda.h says that it requires.
 
+#include <chrono>
 #include <cstring>
 #include <memory>
 #include <unordered_map>
@@ -36,7 +37,14 @@ class Handles {
   std::unordered_set<Handle> live_;
 };
 
-struct Event {};
+using Clock = std::chrono::steady_clock;
+
+struct Event {
+  bool is_timed;
+  /// Of its last recording, which the stream fills in when it gets there.
+  Point point = {};
+  std::shared_ptr<Clock::time_point> time = {};
+};
 struct Pool {};
 
 struct Objects {
@@ -51,6 +59,7 @@ struct Objects {
 };
 Objects& objects = *new Objects;
 
+int device_count() { return static_cast<int>(setting("STEPPE_STANDIN_DEVICES", 1)); }
 size_t total_bytes() { return setting("STEPPE_STANDIN_MEMORY", 2LL << 30); }
 
 template <class Body>
@@ -58,7 +67,8 @@ Status on_device(const char* function, int device, const Body& body) {
   const std::lock_guard lock(device_mutex());
   return reporting(function, [&] {
     require_initialized();
-    require(device == 0, kInvalidDevice, "there is no device %d", device);
+    require(device >= 0 && device < device_count(), kInvalidDevice, "there is no device %d",
+            device);
     body();
   });
 }
@@ -134,7 +144,15 @@ Status cuGetErrorString(Status status, const char** text) {
 }
 
 Status cuDeviceGet(int* device, int ordinal) {
-  return on_device(__func__, ordinal, [&] { *device = 0; });
+  return on_device(__func__, ordinal, [&] { *device = ordinal; });
+}
+
+Status cuDeviceGetCount(int* count) {
+  return on_device(__func__, 0, [&] { *count = device_count(); });
+}
+
+Status cuDeviceGetUuid_v2(Uuid* uuid, int device) {
+  return on_device(__func__, device, [&] { *uuid = {{'G', static_cast<char>(device)}}; });
 }
 
 Status cuDeviceGetName(char* name, int length, int device) {
@@ -146,7 +164,12 @@ Status cuDeviceGetAttribute(int* value, int attribute, int device) {
 }
 
 Status cuDevicePrimaryCtxRetain(Handle* context, int device) {
-  return on_device(__func__, device, [&] { *context = primary_context(); });
+  return on_device(__func__, device, [&] {
+    require(used_ordinal() < 0 || used_ordinal() == device, kNotSupported,
+            "a second device is not modelled");
+    used_ordinal() = device;
+    *context = primary_context();
+  });
 }
 
 Status cuCtxSetCurrent(Handle context) {
@@ -163,7 +186,7 @@ Status cuCtxGetCurrent(Handle* context) {
 Status cuCtxSynchronize() {
   return in_context(__func__, [&] {
     forbid_in_any_capture("waiting for the context");
-    finish();
+    finish_all();
   });
 }
 
@@ -178,30 +201,49 @@ Status cuStreamSynchronize(Handle stream) {
   return in_context(__func__, [&] {
     forbid_in_stream_capture(stream, "waiting for the stream");
     forbid_in_thread_capture("waiting for a stream");
-    finish();
+    finish(stream);
   });
 }
 
-// One queue orders all streams, so events have only to be used rightly.
 Status cuEventCreate(Handle* event, unsigned flags) {
   return in_context(__func__, [&] {
     require(flags < 8, kInvalidValue, "unknown flags %u", flags);
-    *event = objects.events.add(new Event);
+    *event = objects.events.add(new Event{(flags & api::kEventDisableTiming) == 0});
   });
 }
 
 Status cuEventRecord(Handle event, Handle stream) {
   return in_context(__func__, [&] {
-    objects.events.at(event);
+    Event& target = objects.events.at(event);
     forbid_in_stream_capture(stream, "an event, which would draw other streams into the graph,");
+    target.time = std::make_shared<Clock::time_point>();
+    enqueue(stream, [time = target.time] { *time = Clock::now(); });
+    target.point = end_of(stream);
   });
+}
+
+Status cuEventElapsedTime(float* milliseconds, Handle start, Handle end) {
+  return in_context(__func__, [&] {
+    const auto time_of = [](Handle handle) {
+      const Event& event = objects.events.at(handle);
+      require(event.is_timed && event.time, kInvalidHandle, "an event is not timed or recorded");
+      require(has_passed(event.point), kNotReady, "an event has not happened yet");
+      return *event.time;
+    };
+    *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count();
+  });
+}
+
+Status cuEventDestroy_v2(Handle event) {
+  return on_device(__func__, 0, [&] { objects.events.destroy(event); });
 }
 
 Status cuStreamWaitEvent(Handle stream, Handle event, unsigned flags) {
   return in_context(__func__, [&] {
-    objects.events.at(event);
+    const Point point = objects.events.at(event).point;
     require(flags == 0, kInvalidValue, "unknown flags %u", flags);
     forbid_in_stream_capture(stream, "waiting for work outside the graph");
+    if (point.queue != nullptr) enqueue_wait(stream, point);
   });
 }
 
@@ -226,8 +268,8 @@ Status cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
 Status cuMemPoolCreate(Handle* pool, const PoolProperties* properties) {
   return in_context(__func__, [&] {
     require(properties->allocation_type == 1 && properties->location_type == 1 &&
-                properties->location_id == 0,
-            kInvalidValue, "a pool must be of pinned memory on device 0");
+                properties->location_id == used_ordinal(),
+            kInvalidValue, "a pool must be of pinned memory on the context's device");
     forbid_in_thread_capture("creating a pool");
     *pool = objects.pools.add(new Pool);
   });
@@ -298,7 +340,7 @@ Status cuMemcpyDtoHAsync_v2(void* to, Address from, size_t bytes, Handle stream)
       require_global("a copy's read", from, bytes);
       std::memcpy(to, memory_at(from), bytes);
     });
-    finish();
+    finish(stream);
   });
 }
 

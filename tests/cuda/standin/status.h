@@ -9,7 +9,7 @@ namespace standin {
 
 namespace api = steppe::cuda::api;
 using api::Address, api::Handle, api::Status;
-using api::Algorithm, api::Heuristic, api::PoolProperties;
+using api::Algorithm, api::Heuristic, api::PoolProperties, api::UniqueId, api::Uuid;
 
 // Values of CUresult.
 inline constexpr Status kInvalidValue = 1;
@@ -19,6 +19,7 @@ inline constexpr Status kInvalidContext = 201;
 inline constexpr Status kInvalidHandle = 400;
 inline constexpr Status kIllegalState = 401;
 inline constexpr Status kNotFound = 500;
+inline constexpr Status kNotReady = 600;
 inline constexpr Status kIllegalAddress = 700;
 inline constexpr Status kMisalignedAddress = 716;
 inline constexpr Status kLaunchFailed = 719;

@@ -10,6 +10,7 @@ import pytest
 from cuda_support import ROOT
 
 HEADERS = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"), "include")
+HAS_NCCL = any(Path(folder, "nccl.h").exists() for folder in (HEADERS, "/usr/include"))
 CHECK = ROOT / "tests/cuda/api_check.h"
 
 
@@ -22,7 +23,8 @@ def test_every_constant_is_checked():
 
 
 @pytest.mark.skipif(
-    not ((HEADERS / "cublasLt.h").exists() and shutil.which("c++")), reason="needs CUDA's headers"
+    not ((HEADERS / "cublasLt.h").exists() and HAS_NCCL and shutil.which("c++")),
+    reason="needs CUDA's headers and NCCL's",
 )
 def test_declarations_agree_with_the_headers():
     command = ["c++", "-std=c++20", "-fsyntax-only", f"-I{ROOT}/src", f"-I{HEADERS}", "-xc++"]

@@ -115,3 +115,16 @@ def test_kernels_are_kept_on_disk(tmp_path):
     assert run_script(script, STEPPE_CACHE_DIR=str(tmp_path)) == "14.0 True False"
     # A file is in the way of the folder.
     assert run_script(script, STEPPE_CACHE_DIR=str(file)) == "14.0 True False"
+
+
+def test_the_steps_around_one_that_looks_at_a_value_are_graphs():
+    def function(x):
+        x = x @ x.T @ x @ x.T @ x
+        x = sp.cond(x[0, 0] > 0, lambda: x + 1, lambda: x - 1)
+        return x, x @ x.T @ x @ x.T @ x
+
+    compiled, before = sp.jit(function), count("graphs_captured")
+    inputs = [sp.full((3, 2), (-1.0) ** i * (i + 1) / 8) for i in range(12)]
+    results = [compiled(to_gpu(x)) for x in inputs]
+    assert count("graphs_captured") >= before + 2
+    assert_close(results, [function(x) for x in inputs], 1e-5)

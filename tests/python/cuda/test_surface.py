@@ -117,7 +117,7 @@ class TestNames:
         (tmp_path / "nvidia").mkdir()
         monkeypatch.setattr(sys, "path", ["", str(tmp_path / "other"), str(tmp_path)])
         folders = sp.cuda._library_folders()
-        assert folders[0] == bytes(tmp_path / "nvidia/cu13/lib") and len(folders) == 3
+        assert folders[0] == bytes(tmp_path / "nvidia/cu13/lib") and len(folders) == 4
 
 
 class TestPlacement:
