@@ -184,7 +184,7 @@ void bind_explain(nb::module_& module) {
         }},
        {"used_device() -> None", "Says that another library has used a GPU.",
         [](const Call&) -> nb::object {
-          if (auto* recorder = open_recorder()) recorder->used_device();
+          if (auto* recorder = open_recorder()) recorder->used_foreign_device();
           return nb::none();
         }},
        {"add_operation(source: int, name: str, seconds: float, overhead: float, "

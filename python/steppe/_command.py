@@ -15,7 +15,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType, TracebackType
 
-from steppe import distributed
+from steppe import cuda, distributed
 from steppe._core import _profile
 from steppe._explain import Report, profile
 
@@ -177,6 +177,7 @@ def main() -> None:
     explain.add_argument("arguments", nargs=argparse.REMAINDER, help="for the script")
     options = parser.parse_args()
     if options.command == "info":
+        cuda.is_available()  # Only a GPU that has been started is measured.
         print(_profile.describe_machine(), end="")
         return
 

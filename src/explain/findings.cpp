@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/place.h"
+#include "explain/device.h"
 #include "explain/recording.h"
 #include "explain/words.h"
 
@@ -52,6 +53,7 @@ class Rules {
     tiny_operations(seconds);
     accidental_float64();
     marked_work();
+    std::ranges::move(host_trips(recording_), std::back_inserter(found_));
     // Some of the wait was during imports.
     if (recording_.seconds > 0) waiting(recording_.waiting * seconds / recording_.seconds);
     if (!recording_.is_partial()) {

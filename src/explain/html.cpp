@@ -108,25 +108,48 @@ std::string split_part(const Report& report) {
 class Roofline {
  public:
   explicit Roofline(const Report& report)
-      : report_(report), top_(std::ceil(std::log10(2 * report.machine.peak_flops))) {}
+      : report_(report), top_(std::ceil(std::log10(2 * highest_peak(report.machine)))) {}
 
   std::string draw() {
     const std::string points = dots();
     if (points.empty()) return {};
     const MachineLimits& machine = report_.machine;
+    const auto [words, roofs] = machine.gpu ? gpu_roofs(*machine.gpu) : cpu_roofs(machine);
     return fmt::format(
-        "<h2>Roofline</h2><p class=note>Each dot is a line, with an area by its time. The peak is "
-        "{}; the slopes are {} from cache and {} from memory.</p>\n"
-        "<svg viewBox=\"0 0 720 350\" role=img aria-label=\"Roofline plot\">{}{}{}{}</svg>\n",
-        amount_text(machine.peak_flops, "FLOP/s"), amount_text(machine.cache_bandwidth, "B/s"),
-        amount_text(machine.memory_bandwidth, "B/s"), axes(),
-        roof(machine.cache_bandwidth, "cache"), roof(machine.memory_bandwidth, "memory"), points);
+        "<h2>Roofline</h2><p class=note>Each dot is a line, with an area by its time. {}</p>\n"
+        "<svg viewBox=\"0 0 720 350\" role=img aria-label=\"Roofline plot\">{}{}{}</svg>\n",
+        words, axes(), roofs, points);
   }
 
  private:
   static constexpr int kLeft = -2;
   static constexpr int kRight = 3;
   static constexpr int kDecades = 4;
+
+  static double highest_peak(const MachineLimits& machine) {
+    return machine.gpu ? std::max(machine.gpu->peak_flops, machine.gpu->peak_half_flops)
+                       : machine.peak_flops;
+  }
+
+  /// In words, and drawn.
+  std::pair<std::string, std::string> cpu_roofs(const MachineLimits& cpu) const {
+    return {
+        fmt::format("The peak is {}; the slopes are {} from cache and {} from memory.",
+                    amount_text(cpu.peak_flops, "FLOP/s"), amount_text(cpu.cache_bandwidth, "B/s"),
+                    amount_text(cpu.memory_bandwidth, "B/s")),
+        roof(cpu.peak_flops, cpu.cache_bandwidth, "cache") +
+            roof(cpu.peak_flops, cpu.memory_bandwidth, "memory")};
+  }
+
+  std::pair<std::string, std::string> gpu_roofs(const MachineLimits::Gpu& gpu) const {
+    return {
+        fmt::format("The peaks of the {} are {} in float32 and {} in half types; the slope is {}.",
+                    escaped(gpu.name), amount_text(gpu.peak_flops, "FLOP/s"),
+                    amount_text(gpu.peak_half_flops, "FLOP/s"),
+                    amount_text(gpu.memory_bandwidth, "B/s")),
+        roof(gpu.peak_half_flops, gpu.memory_bandwidth, "") +
+            roof(gpu.peak_flops, gpu.memory_bandwidth, "memory")};
+  }
 
   static double x(double intensity) {
     return 90 + 600 * std::clamp((std::log10(intensity) - kLeft) / (kRight - kLeft), 0.0, 1.0);
@@ -154,8 +177,7 @@ class Roofline {
     return svg;
   }
 
-  std::string roof(double bandwidth, std::string_view name) const {
-    const double peak = report_.machine.peak_flops;
+  std::string roof(double peak, double bandwidth, std::string_view name) const {
     const double first = std::max(std::pow(10, kLeft), std::pow(10, top_ - kDecades) / bandwidth);
     return fmt::format(
         "<path class=roof d=\"M{0:.1f} {1:.1f}L{2:.1f} {3:.1f}H690\"/>"

@@ -56,6 +56,15 @@ void put(Json& object, const Report::Holder& holder) {
   object["bytes"] = holder.bytes;
 }
 
+void put(Json& object, const MachineLimits::Gpu& gpu) {
+  object["name"] = gpu.name;
+  object["memory_bytes"] = gpu.memory_bytes;
+  object["peak_flops"] = gpu.peak_flops;
+  object["peak_float64_flops"] = gpu.peak_float64_flops;
+  object["peak_half_flops"] = gpu.peak_half_flops;
+  object["memory_bandwidth"] = gpu.memory_bandwidth;
+}
+
 void put(Json& object, const MachineLimits& machine) {
   object["instruction_set"] = machine.instruction_set;
   object["threads"] = machine.threads;
@@ -65,6 +74,8 @@ void put(Json& object, const MachineLimits& machine) {
   object["peak_flops"] = machine.peak_flops;
   object["cache_bandwidth"] = machine.cache_bandwidth;
   object["memory_bandwidth"] = machine.memory_bandwidth;
+  object["gpu"] = Json();
+  if (machine.gpu) put(object["gpu"], *machine.gpu);
 }
 
 void put(Json& object, const Report::Event& event) {
@@ -74,7 +85,7 @@ void put(Json& object, const Report::Event& event) {
   object["ts"] = event.start * 1e6;
   object["dur"] = event.seconds * 1e6;
   object["pid"] = 1;
-  object["tid"] = 1;
+  object["tid"] = event.category == "gpu" ? 2 : 1;
 }
 
 template <class Item>

@@ -19,6 +19,7 @@
 #include "base/machine.h"
 #include "base/process_wide.h"
 #include "base/thread_pool.h"
+#include "explain/device.h"
 #include "steppe/explain/report.h"
 
 namespace steppe {
@@ -135,6 +136,7 @@ MachineLimits machine_limits(bool measure) {
   limits.peak_flops = rates.flops;
   limits.cache_bandwidth = rates.cache;
   limits.memory_bandwidth = rates.memory;
+  limits.gpu = profiling::gpu_limits(measure);
   return limits;
 }
 

@@ -10,9 +10,11 @@
 
 #include "base/allocator.h"
 #include "base/place.h"
+#include "explain/device.h"
 #include "explain/limits.h"
 #include "explain/work.h"
 #include "runtime/control.h"
+#include "runtime/device_collectives.h"
 
 namespace steppe {
 namespace {
@@ -142,6 +144,7 @@ void Profile::Recorder::end() {
     return;
   }
   if (open_.empty()) return;
+  if (last_on_device_ != nullptr && takes_steps()) await_device_steps();
   settle();
   const Open span = open_.back();
   open_.pop_back();
@@ -173,9 +176,8 @@ void Profile::Recorder::close(const Open& span, double seconds) {
   if (!is_detail) add_moment({name_of(activity), "engine", span.source, span.start, seconds});
 }
 
-bool Profile::Recorder::takes_steps(const Frame& frame) const {
-  return !open_.empty() && open_.back().activity == Activity::Steps &&
-         frame.plan.backend->accelerator() == nullptr;
+bool Profile::Recorder::takes_steps() const {
+  return !open_.empty() && open_.back().activity == Activity::Steps;
 }
 
 Profile::Recorder::PlanTimes& Profile::Recorder::times_of(const Plan& plan,
@@ -189,11 +191,12 @@ Profile::Recorder::PlanTimes& Profile::Recorder::times_of(const Plan& plan,
 }
 
 void Profile::Recorder::ran_tile(const Frame& frame, uint32_t step) {
-  if (takes_steps(frame)) times_of(frame.plan, frame.binding).steps[step].seconds += lap();
+  if (takes_steps()) times_of(frame.plan, frame.binding).steps[step].seconds += lap();
 }
 
 void Profile::Recorder::ran(const Frame& frame, uint32_t begin, uint32_t end) {
-  if (!takes_steps(frame)) return;
+  if (!takes_steps()) return;
+  if (frame.plan.backend->accelerator() != nullptr) return ran_on_device(frame, begin);
   const Plan& plan = frame.plan;
   const double seconds = lap();
   PlanTimes& times = times_of(plan, frame.binding);
@@ -260,6 +263,8 @@ void Profile::Recorder::flush_plans(const Open& span) {
         // The library's own plans have the lines of whoever called them first.
         if (span.eager || key.source == 0) key.source = span.source;
         if (step.sparse) key.mark = Mark::Sparse;
+        if (plan.backend->accelerator() != nullptr)
+          profiling::place_on_gpu(key, plan, plan.steps[at]);
         work.seconds *= step.seconds;
         for (double* count :
              {&work.runs, &work.flops, &work.series, &work.cache_bytes, &work.memory_bytes})
@@ -277,6 +282,8 @@ void Profile::Recorder::ran_eagerly(Op op, std::span<const int64_t> params, cons
   if (merged_ > 0 || open_.empty()) return;
   settle();
   Open& span = open_.back();
+  if (span.on_device || op == Op::Transfer)
+    return ran_eagerly_on_device(op, params, {inputs, count}, output);
   const bool in_place = count > 0 && inputs[0].base == output.base;
   auto [key, work] = profiling::measure_operation(op, params, {inputs, count}, output, in_place);
   key.source = span.source;
@@ -391,6 +398,7 @@ const profiling::Recording& Profile::Recorder::finish() {
   while (!open_.empty()) end();
   come_back(0, now());
   recording_.seconds = mark_;
+  recording_.interconnect_obstacle = distributed::interconnect_obstacle();
   recording_.waiting = profiling::seconds_without_core() - waiting_before_;
   recording_.process_threads = profiling::process_threads();
   return recording_;

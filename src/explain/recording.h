@@ -30,12 +30,18 @@ enum class Mark : uint8_t {
   Collective,
 };
 
+/// Whose limits apply.
+enum class Unit : uint8_t { Cpu, Gpu, TensorCores };
+
 struct WorkKey {
   SourceId source = 0;
   /// Lasts as long as the recording.
   std::string_view operation;
   Mark mark = Mark::None;
   bool wide = false;
+  Unit unit = Unit::Cpu;
+  /// Whether it is a GPU's, and needs the host to take part.
+  bool hosted = false;
 
   auto operator<=>(const WorkKey&) const = default;
 };
@@ -136,7 +142,11 @@ struct Recording {
   std::map<Owner, int64_t> holders;
   std::vector<Moment> timeline;
 
+  bool used_own_gpu = false;
+  /// Another library's, whose work cannot be timed.
   bool used_device = false;
+  /// Why collectives on the GPU went through the host, if they did.
+  std::string interconnect_obstacle;
   /// A library that has compiled code which the profile cannot see into: `torch.compile` or `jax`.
   std::string library;
   /// Whether another library has run eager operations, and the names of its work.

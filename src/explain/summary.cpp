@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/place.h"
+#include "explain/device.h"
 #include "explain/recording.h"
 #include "explain/words.h"
 
@@ -26,7 +27,9 @@ void add_cost(Report::Cost& cost, const WorkKey& key, const Work& work,
   const double traffic =
       work.cache_bytes / machine.cache_bandwidth + work.memory_bytes / machine.memory_bandwidth;
   ((key.source & kBackward) != 0 ? cost.backward : cost.forward) += work.seconds;
-  cost.least += std::min(std::max(arithmetic, traffic), work.seconds);
+  double least = std::max(arithmetic, traffic);
+  if (key.unit != Unit::Cpu) least = machine.gpu ? least_seconds_on(*machine.gpu, key, work) : 0;
+  cost.least += std::min(least, work.seconds);
   if (key.mark == Mark::Uncounted || key.mark == Mark::Collective) cost.uncounted += work.seconds;
   cost.flops += work.flops;
   cost.bytes += work.cache_bytes + work.memory_bytes;
@@ -123,7 +126,7 @@ void add_source_text(Report& report) {
 void add_caveats(Report& report, const Recording& recording) {
   if (recording.used_device) {
     report.caveats.emplace_back(
-        "Time on the GPU is not broken down: it is counted where the program waited for it.");
+        "Another library's time on the GPU is counted where the program waited for it.");
   }
   if (recording.hides_operations()) {
     report.caveats.push_back(
@@ -191,6 +194,7 @@ Report summarize(const Recording& recording, const MachineLimits& machine) {
   report.seconds = recording.seconds;
   report.split = recording.split;
   report.machine = machine;
+  if (!recording.used_own_gpu) report.machine.gpu.reset();
   add_lines(report, recording);
   add_modules(report, recording);
   add_holders(report, recording);
@@ -199,6 +203,7 @@ Report summarize(const Recording& recording, const MachineLimits& machine) {
   report.findings = find_causes(recording, machine, report.own_seconds());
   add_source_text(report);
   report.verdict = verdict_on(report, recording);
+  std::ranges::move(gpu_caveats(recording), std::back_inserter(report.caveats));
   return report;
 }
 

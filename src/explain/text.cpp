@@ -194,13 +194,22 @@ std::vector<std::string> read_lines(const std::string& file) {
 
 std::string MachineLimits::text() const {
   using profiling::amount_text;
-  return fmt::format(
+  std::string text = fmt::format(
       "Instruction set   {}\nThreads           {}\nCores             {}\nCPU quota         {}\n"
       "Memory            {}\nPeak, float32     {}\nCache bandwidth   {}\nMemory bandwidth  {}\n",
       instruction_set + (instruction_set.starts_with("AVX3") ? " (AVX-512)" : ""), threads, cores,
       quota ? fmt::format("{} cores", *quota) : "none",
       amount_text(static_cast<double>(memory_bytes), "B"), amount_text(peak_flops, "FLOP/s"),
       amount_text(cache_bandwidth, "B/s"), amount_text(memory_bandwidth, "B/s"));
+  if (!gpu) return text;
+  return text + fmt::format(
+                    "GPU               {}\n  Memory          {}\n  Peak, float32   {}\n"
+                    "  Peak, float64   {}\n  Peak, bfloat16  {}\n  Bandwidth       {}\n",
+                    gpu->name, amount_text(static_cast<double>(gpu->memory_bytes), "B"),
+                    amount_text(gpu->peak_flops, "FLOP/s"),
+                    amount_text(gpu->peak_float64_flops, "FLOP/s"),
+                    amount_text(gpu->peak_half_flops, "FLOP/s"),
+                    amount_text(gpu->memory_bandwidth, "B/s"));
 }
 
 std::string Report::text() const {

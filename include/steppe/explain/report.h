@@ -21,6 +21,18 @@ struct MachineLimits {
   double cache_bandwidth = 0;
   double memory_bandwidth = 0;
 
+  struct Gpu {
+    std::string name;
+    int64_t memory_bytes = 0;
+    /// Those of large products in float32, in float64, and in a half type on tensor cores.
+    double peak_flops = 0;
+    double peak_float64_flops = 0;
+    double peak_half_flops = 0;
+    double memory_bandwidth = 0;
+  };
+  /// If this process has used one. Its rates are measured once in a process.
+  std::optional<Gpu> gpu = {};
+
   std::string text() const;
 };
 
@@ -40,8 +52,8 @@ struct Report {
 
   struct Finding {
     /// `recompile`, `compiled_anew`, `unrolled_loop`, `eager_overhead`, `float64`, `broadcast`,
-    /// `sparse_matrix`, `copy`, `value_read`, `outside_engine`, `waiting_for_cpu`, or a front
-    /// end's own.
+    /// `sparse_matrix`, `copy`, `value_read`, `outside_engine`, `waiting_for_cpu`, `through_host`,
+    /// or a front end's own.
     std::string cause;
     Location where;
     /// What the remedy is expected to save.
