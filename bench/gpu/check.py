@@ -24,7 +24,8 @@ ROOT = HERE.parents[1]
 PY_TORCH, PY_JAX = (os.environ.get(name) or sys.executable for name in ("PY_TORCH", "PY_JAX"))
 
 STAGES = ["tests", "exchange", "sanitize", "time"]
-WORKLOADS = ["tabular", "lstm", "cell", "qa", "lm"]
+WORKLOADS = ["tabular", "lstm", "cell", "qa", "hmm", "lm"]
+STEPPE_ONLY = {"cell", "hmm"}
 # Each one's interpreter, script and last arguments.
 FRAMEWORKS = {
     "steppe": [sys.executable, "in_steppe.py"],
@@ -165,7 +166,7 @@ class Check:
         if "steppe" in options.frameworks:
             await asyncio.gather(*(self.measure(name, "steppe") for name in options.workloads))
         peers = [name for name in options.frameworks if name != "steppe"]
-        shared = [name for name in options.workloads if name != "cell"]
+        shared = [name for name in options.workloads if name not in STEPPE_ONLY]
         await asyncio.gather(*(self.measure(name, peer) for name in shared for peer in peers))
 
     def summary(self) -> list[str]:

@@ -9,9 +9,9 @@ import inputs
 import measure
 import steppe as sp
 import steppe.nn.functional as F
-from inputs import DEVICE, LEARNING_RATE, Batch, Lm, Lstm, Qa, Tabular
+from inputs import DEVICE, LEARNING_RATE, Batch, Hmm, Lm, Lstm, Qa, Tabular
 from measure import Answer, Step
-from steppe import nn, optim
+from steppe import nn, optim, prob
 from steppe._core import _cuda
 
 State = tuple[sp.Array, sp.Array]
@@ -110,6 +110,21 @@ def qa() -> Answer:
     return lambda tokens: float(model(tokens)[0][0, 0])
 
 
+def hmm() -> Step:
+    def model(y: sp.Array) -> None:
+        move = prob.sample("move", prob.Dirichlet(0.9 * sp.eye(Hmm.states) + 0.1).to_event(1))
+        emit = prob.sample("emit", prob.Beta(0.1, 0.9).expand([Hmm.states, Hmm.tones]).to_event(2))
+        with prob.plate("sequences", y.shape[0]):
+            state: sp.Array | int = 0
+            for t in prob.markov(range(y.shape[1])):
+                state = prob.sample(f"x{t}", prob.Categorical(move[state]), enumerate=True)
+                prob.sample(f"y{t}", prob.Bernoulli(emit[state]).to_event(1), obs=y[:, t])
+
+    svi = prob.SVI(model, prob.AutoDelta(model), lambda params: optim.Adam(params, lr=0.05))
+    y = sp.asarray(inputs.hmm_batch(), device=DEVICE)
+    return lambda: float(svi.step(y))
+
+
 def lm() -> Step:
     d = Lm.width
     blocks = nn.ModuleList()
@@ -137,7 +152,8 @@ def main(workload: str) -> None:
         measure.time_requests(qa, compiles_long=False)
     else:
         makers: dict[str, Callable[[], Step]]
-        makers = {"tabular": tabular, "lstm": lstm, "cell": partial(lstm, by_hand=True), "lm": lm}
+        makers = {"tabular": tabular, "lstm": lstm, "hmm": hmm, "lm": lm}
+        makers["cell"] = partial(lstm, by_hand=True)
         measure.time_training(makers[workload], compiles_long=False)
     if DEVICE == "cuda":
         counts = _cuda.statistics()

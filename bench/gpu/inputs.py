@@ -41,6 +41,10 @@ class Qa:
     requests, shortest, longest = size(8, 3), size(24, 4), size(256, 16)
 
 
+class Hmm:
+    sequences, length, states, tones = size(32, 3), size(128, 7), size(16, 4), size(51, 5)
+
+
 class Lm:
     layers, width, vocabulary = size(24, 2), size(1024, 16), size(50_000, 50)
     batch, length, dropout = size(8, 2), size(512, 8), 0.1
@@ -73,6 +77,12 @@ def qa_requests() -> list[NDArray[Any]]:
     rng = np.random.default_rng(0)
     lengths = rng.choice(np.arange(Qa.shortest, Qa.longest), Qa.requests, replace=False)
     return [rng.integers(Qa.vocabulary, size=(1, length)) for length in lengths]
+
+
+def hmm_batch() -> NDArray[Any]:
+    """Which tones sound at each step."""
+    shape = Hmm.sequences, Hmm.length, Hmm.tones
+    return (np.random.default_rng(0).random(shape) < 0.08).astype(np.float32)
 
 
 def lm_batch() -> Batch:

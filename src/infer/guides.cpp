@@ -7,8 +7,10 @@
 #include <cmath>
 #include <numbers>
 
+#include "infer/device_finder.h"
 #include "ops/apply.h"
 #include "ops/arguments.h"
+#include "ops/primitives.h"
 #include "prob/dispatch.h"
 #include "prob/whole_plates.h"
 #include "steppe/ops/creation.h"
@@ -205,12 +207,22 @@ const State& AutoGuide::prepared(const Arrays& arguments) const {
   const GuideOptions& options = state.options;
   Size count = 0;
   DType dtype = float32;
+  Device device = Device::Cpu;
+  const auto watched = [&](const Arrays& given) {
+    DeviceFinder finder;
+    model_(given);
+    device = finder.device();
+  };
+  const auto learnable = [&](const Array& start) {
+    return Variable(primitive::on_device(start, device), true);
+  };
   for (const Latent& latent :
-       find_latents(model_, arguments, options.start, options.init).continuous) {
-    State::Learned learned{Variable(latent.start, true), {}, latent.subsampled};
-    if (!state.is_point)
-      learned.scale.emplace(
-          full(learned.loc.shape(), std::log(options.init_scale), learned.loc.dtype()), true);
+       find_latents(watched, arguments, options.start, options.init).continuous) {
+    State::Learned learned{learnable(latent.start), {}, latent.subsampled};
+    if (!state.is_point) {
+      learned.scale =
+          learnable(full(learned.loc.shape(), std::log(options.init_scale), learned.loc.dtype()));
+    }
     if (state.is_dense && latent.subsampled) {
       fail("AutoMultivariateNormal", "site '{}' is in a subsampled plate; use AutoNormal",
            latent.name);
@@ -219,7 +231,7 @@ const State& AutoGuide::prepared(const Arrays& arguments) const {
     dtype = promote_types(dtype, learned.loc.dtype());
     state.sites.emplace_back(latent.name, std::move(learned));
   }
-  if (state.is_dense && count > 0) state.mixing.emplace(zeros({count, count}, dtype), true);
+  if (state.is_dense && count > 0) state.mixing = learnable(zeros({count, count}, dtype));
   state.is_prepared = true;
   return *state_ = std::move(state);
 }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <set>
 
+#include "infer/device_finder.h"
 #include "ops/level.h"
 #include "ops/promotion.h"
 #include "ops/variable_cell.h"
@@ -141,15 +142,21 @@ class Objective::Keeper final : public Handler {
       const bool is_new = !owner_.by_variable_.contains(site.variable->id());
       if (is_new && site.variable->requires_grad()) add(site, *site.variable);
     } else if (is_known || site.value.defined()) {
-      const Parameter& parameter =
-          is_known ? owner_.parameters_[found->second] : add(site, created(site));
+      const Parameter& parameter = is_known ? owner_.parameters_[found->second]
+                                            : add(site, made.emplace_back(created(site)));
       // A bound may come from the arguments, so a use that states the constraint has the last word.
       if (!site.value.defined()) site.constraint = parameter.constraint;
       site.variable = parameter.variable;
-      site.value = site.constraint->bijection()(parameter.variable);
+      Array value = parameter.variable;
+      // It is not known yet where a new one belongs.
+      if (may_add_ && ArrayData::of(value).is_stored()) value = unplaced(value);
+      site.value = site.constraint->bijection()(value);
     }
     return Next::Pass;
   }
+
+  /// The variables that it has made.
+  Variables made;
 
  private:
   const Parameter& add(const Site& site, const Variable& variable) {
@@ -235,9 +242,11 @@ void Objective::hand_over(const std::function<void(std::span<const Parameter>)>&
 void Objective::find_parameters(const Model& model, const Model& guide, const Arrays& arguments) {
   const Isolation isolation;
   Watcher watcher(/*is_rehearsal=*/true);
+  Variables for_gpu;
   {
     const OpenLevel open(watcher);
-    const Keeper keeper(*this, /*may_add=*/true);
+    DeviceFinder finder;
+    Keeper keeper(*this, /*may_add=*/true);
     const std::vector<Site> sites = [&] {
       Trace trace;
       guide(arguments);
@@ -246,7 +255,9 @@ void Objective::find_parameters(const Model& model, const Model& guide, const Ar
     Rehearsal rehearsal;
     const Replay replay(sites);
     model(arguments);
+    if (finder.device() != Device::Cpu) for_gpu = keeper.made;
   }
+  for (const Variable& variable : for_gpu) variable.convert(Device::Cuda);
   int unnamed = 0;
   for (const Variable& variable : watcher.variables) {
     if (by_variable_.contains(variable.id())) continue;

@@ -31,7 +31,7 @@ def results(monkeypatch):
     return on
 
 
-@pytest.mark.parametrize("name", ["tabular", "lstm", "cell", "qa", "lm"])
+@pytest.mark.parametrize("name", ["tabular", "lstm", "cell", "qa", "hmm", "lm"])
 def test_workload(name, results):
     tolerance = 2**-7 if name == "lm" else 1e-5
     np.testing.assert_allclose(results("cuda", name), results("cpu", name), tolerance, tolerance)
