@@ -49,6 +49,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="what STEPPE_STANDIN_SOURCES named")
     parser.add_argument("--jobs", type=int)
+    parser.add_argument("--architectures", nargs="+", default=ARCHITECTURES)
     args = parser.parse_args()
     files = sorted(args.folder.glob("*.cu"))
     if not files:
@@ -56,15 +57,16 @@ def main() -> int:
     nvrtc()
 
     with ProcessPoolExecutor(args.jobs) as pool:
-        for architecture in ARCHITECTURES:
+        for architecture in args.architectures:
             seconds, errors = zip(*pool.map(compile_kernel, files, [architecture] * len(files)))
             if failures := list(filter(None, errors)):
                 print(*failures[:SHOWN_FAILURES], sep="\n")
                 print(f"{architecture}: {len(failures)} of {len(files)} kernels failed")
                 return 1
             print(
-                f"{architecture}: compiled {len(files)} kernels; the median took "
-                f"{statistics.median(seconds) * 1e3:.0f} ms and the slowest {max(seconds):.1f} s"
+                f"{architecture}: compiled {len(files)} kernels in {sum(seconds):.2f} s;",
+                f"the median took {statistics.median(seconds) * 1e3:.0f} ms",
+                f"and the slowest {max(seconds):.1f} s",
             )
     return 0
 

@@ -115,3 +115,26 @@ def test_a_seed_gives_the_same_draws_on_both_devices(name, run):
 
     x = sp.asarray(np.random.default_rng(0).random((9, 31), np.float32))
     assert_close(draws(to_gpu(x)), draws(x), 1e-5)
+
+
+def test_master_weights_loss_scaling_and_a_saved_state(tmp_path):
+    def trained(device):
+        sp.random.seed(0)
+        model = nn.Linear(2, 3).to(sp.float16).to(device)
+        # Its first steps overflow, and the later ones are too small for float16 to hold singly.
+        optimizer = optim.SGD(model.parameters(), lr=1e-4, loss_scale=2.0**19)
+        loss = sp.checkpoint(lambda x: sp.square(model(x).astype(sp.float32)).mean())
+        step = sp.jit(lambda x: optimizer.minimize(loss, x))
+        x = sp.asarray(np.arange(8, dtype=np.float32).reshape(4, 2) / 4, device=device)
+        state, start = sp.TrainingState(model=model, optimizer=optimizer), model.weight + 0
+        for _ in range(20):
+            step(x)
+        state.save(tmp_path / device)
+        ahead = [step(x) for _ in range(10)]
+        state.load(tmp_path / device)
+        assert [step(x).item() for _ in ahead] == [value.item() for value in ahead]
+        assert model.weight.device == device and (model.weight != start).any()
+        assert 1 < optimizer.loss_scale < 2**19
+        return sp.asarray(optimizer.loss_scale), model.weight + 0
+
+    assert_close(trained("cuda"), trained("cpu"), 2**-11)
