@@ -14,6 +14,8 @@ namespace steppe {
 namespace {
 
 constexpr int64_t kIterationsPerPoll = 16;
+// In elements. A turn this small gains from saving microseconds, and needs no poll of its own.
+constexpr double kSmallTurnWork = 1 << 17;
 
 std::byte*& result_pointer(Frame& frame, uint32_t output) {
   const Plan& plan = frame.plan;
@@ -82,6 +84,49 @@ struct Loop {
   }
 };
 
+/// The operands of all the steps of a body that only computes, found once for the whole loop. For a
+/// body of scalars, finding them on every turn would take as long as its arithmetic.
+class KeptViews {
+ public:
+  static bool suit(const Plan& body, const Binding& binding) {
+    for (size_t region = 0; region < body.regions.size(); ++region) {
+      if (binding.tiling(region)) return false;
+    }
+    return std::ranges::none_of(body.steps, [&](const Step& step) {
+      return is_control(body.graph.op(step.root)) || is_effect(body.graph.op(step.root));
+    });
+  }
+
+  explicit KeptViews(Frame& frame) : frame_(frame) {
+    for (const Step& step : frame.plan.steps) {
+      for (const Operand& operand : frame.plan.all_operands(step)) {
+        views_.push_back(frame.view(operand));
+        if (operand.is_position) continue;
+        const Storage& storage = frame.plan.storages[frame.plan.storage_of[operand.node]];
+        if (storage.kind == Storage::Kind::Input)
+          moving_.emplace_back(views_.size() - 1, &frame.inputs[storage.index]);
+        if (storage.kind == Storage::Kind::Result)
+          moving_.emplace_back(views_.size() - 1, &frame.results[storage.index]);
+      }
+    }
+  }
+
+  void run_steps() {
+    for (const auto& [view, base] : moving_) views_[view].base = *base;
+    const View* next = views_.data();
+    for (const Step& step : frame_.plan.steps) {
+      const Views operands(next, step.input_count + step.output_count);
+      frame_.compute(step, frame_.binding.list(step.domain), operands);
+      next += operands.size();
+    }
+  }
+
+ private:
+  const Frame& frame_;
+  std::vector<View> views_;
+  std::vector<std::pair<size_t, std::byte* const*>> moving_;
+};
+
 /// Takes one tile, or everything if the loop is not tiled, through every step.
 class Pass {
  public:
@@ -97,6 +142,11 @@ class Pass {
 
   void run() {
     begin();
+    // A profile hears of each step from the general way of running them.
+    if (bound_.rows == 0 && bound_.length >= kIterationsPerPoll && events::sink() == nullptr &&
+        frame_.binding.work() < kSmallTurnWork && KeptViews::suit(loop_.body, frame_.binding)) {
+      kept_.emplace(frame_);
+    }
     for (int64_t done = 0; goes_on(done); ++done) {
       move_to_step(control_.reverse ? bound_.length - 1 - done : done);
       const bool ran = !bound_.skips_rows || narrow_to_live_rows();
@@ -181,6 +231,7 @@ class Pass {
   }
 
   void run_body() {
+    if (kept_) return kept_->run_steps();
     if (bound_.rows == 0) return run_all_steps(frame_);
     for (const Step& step : loop_.body.steps) {
       const auto [domain, operands] = tile_.narrow(step);
@@ -203,6 +254,7 @@ class Pass {
   LoopTurn turn_;
   Frame frame_;
   Tile tile_;
+  std::optional<KeptViews> kept_;
 };
 
 Loop loop_of(const Frame& frame, const Step& step, Views operands) {

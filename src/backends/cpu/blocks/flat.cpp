@@ -17,10 +17,37 @@ bool is_flat(const View& view) {
   return true;
 }
 
+/// For one element there is no layout to check, and nothing to gain from knowing what is uniform.
+void run_once(const Routine& routine, Views inputs, Views outputs) {
+  std::array<int64_t, Routine::kMaxValues> cells;
+  std::array<void*, Routine::kMaxValues> values;
+  const Routine::Operand* operand = routine.operands.data();
+  for (const Views views : {inputs, outputs}) {
+    for (const View& view : views) {
+      if (operand->is_position) {
+        values[operand->value] = &(cells[operand->value] = view.offset);
+      } else {
+        values[operand->value] = view.base + view.offset * operand->bytes;
+      }
+      ++operand;
+    }
+  }
+  size_t result = inputs.size();
+  for (const Routine::Step& step : routine.steps) {
+    const auto& [a, b, c] = step.operands;
+    if (!step.is_result) values[result] = &cells[result];
+    step.single(values[result++], values[a], values[b], values[c], 1, 0);
+  }
+}
+
 }  // namespace
 
 bool try_run_flat(const Routine& routine, int64_t count, Views inputs, Views outputs) {
   if (routine.reduction || count > kMaxBlockElements) return false;
+  if (count == 1) {
+    run_once(routine, inputs, outputs);
+    return true;
+  }
   const int64_t slot_elements = round_up_to_slot(count);
   int64_t used = slot_elements * routine.temporary_bytes;
   if (used > kScratchBytes) return false;
@@ -47,15 +74,6 @@ bool try_run_flat(const Routine& routine, int64_t count, Views inputs, Views out
   }
 
   size_t result = inputs.size();
-  if (count == 1) {
-    // For one element, tracking which values are uniform would take longer than the kernels do.
-    for (const Routine::Step& step : routine.steps) {
-      const auto& [a, b, c] = step.operands;
-      if (!step.is_result) values[result] = &scratch[step.slot * slot_elements];
-      step.kernel(values[result++], values[a], values[b], values[c], 1, 0);
-    }
-    return true;
-  }
   for (const Routine::Step& step : routine.steps) {
     const auto& [a, b, c] = step.operands;
     const unsigned uniform = Routine::uniform_operands(step, is_uniform);

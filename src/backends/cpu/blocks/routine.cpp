@@ -1,6 +1,7 @@
 #include "backends/cpu/blocks/routine.h"
 
 #include <algorithm>
+#include <functional>
 #include <span>
 
 namespace steppe::cpu {
@@ -10,6 +11,19 @@ using Value = Routine::Value;
 
 Routine::Operand make_operand(Value value, DType type, bool is_position) {
   return {value, static_cast<uint8_t>(size_of(type)), is_position, move_kernel(type)};
+}
+
+template <class T, class Operation>
+void apply_to_one(void* out, const void* a, const void* b, const void*, size_t, unsigned) {
+  *static_cast<T*>(out) = Operation()(*static_cast<const T*>(a), *static_cast<const T*>(b));
+}
+
+/// The commonest operations take less time than a vector kernel takes to start.
+template <class T>
+Kernel single_kernel(Op op, Kernel general) {
+  if (op == Op::Add) return apply_to_one<T, std::plus<>>;
+  if (op == Op::Subtract) return apply_to_one<T, std::minus<>>;
+  return op == Op::Multiply ? apply_to_one<T, std::multiplies<>> : general;
 }
 
 Routine::Reduction make_reduction(BlockProgram::Reduction reduction, DType type) {
@@ -80,7 +94,11 @@ Routine::Routine(const BlockProgram& program)
   for (const auto& [op, dtype, values, extent] : program.instructions) {
     const int arity = elementwise_info(op).arity;
     const DType operand_type = program.dtype(values[arity - 1]);
-    steps.push_back({.kernel = kernel_for(op, operand_type, dtype),
+    const Kernel kernel = kernel_for(op, operand_type, dtype);
+    steps.push_back({.kernel = kernel,
+                     .single = dtype == float32   ? single_kernel<float>(op, kernel)
+                               : dtype == float64 ? single_kernel<double>(op, kernel)
+                                                  : kernel,
                      .operands = {values[0], values[arity > 1 ? 1 : 0], values[arity > 2 ? 2 : 0]},
                      .slot = 0,
                      .is_result = false});

@@ -24,6 +24,8 @@ struct Routine {
   };
   struct Step {
     Kernel kernel;
+    /// The same for a single element.
+    Kernel single;
     /// Those that the kernel ignores repeat the first.
     std::array<Value, 3> operands;
     /// Where a temporary result lies in the scratch memory, in bytes for each element of a block.
