@@ -39,6 +39,12 @@ class PythonCommunicator final : public distributed::Communicator {
     const nb::gil_scoped_acquire locked;
     object_.attr("start_all_gather")(memory(data, int64_t{bytes} * size()));
   }
+  void start_all_to_all(const std::byte* from, std::byte* to, int bytes) override {
+    const nb::gil_scoped_acquire locked;
+    const int64_t all = int64_t{bytes} * size();
+    // MPI only reads the first.
+    object_.attr("start_all_to_all")(memory(const_cast<std::byte*>(from), all), memory(to, all));
+  }
   bool test() override {
     const nb::gil_scoped_acquire locked;
     return nb::cast<bool>(object_.attr("test")());

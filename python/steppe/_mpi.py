@@ -41,6 +41,9 @@ class Communicator:
     def start_all_gather(self, data: memoryview) -> None:
         self._request = self._comm.Iallgather(MPI.IN_PLACE, (data, MPI.BYTE))
 
+    def start_all_to_all(self, source: memoryview, target: memoryview) -> None:
+        self._request = self._comm.Ialltoall((source, MPI.BYTE), (target, MPI.BYTE))
+
     def test(self) -> bool:
         return self._request.Test()
 

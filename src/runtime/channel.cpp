@@ -13,6 +13,9 @@ using std::chrono::microseconds;
 
 // A part, and the copy of it that MPI makes to add it up, stay in cache.
 constexpr int64_t kPartBytes = 2 << 20;
+// MPI's own sum may go through one rank while the others wait. Where each rank would have this much
+// of it to do, they divide the work instead.
+constexpr int64_t kLeastSliceBytes = 16 << 10;
 // MPI moves data only while it is called, but a thread that spun would take a core from the
 // backward pass. A rank that is behind may be so for long.
 constexpr microseconds kPauseForData{250};
@@ -20,6 +23,16 @@ constexpr microseconds kPauseForRanks{1000};
 // A caller that has nothing else to do spins for this long before it starts to pause.
 constexpr microseconds kSpinForRanks{5000};
 constexpr microseconds kPauseOfCaller{50};
+
+template <class T>
+void add_up(const std::byte* slices, int count, int64_t length, std::byte* sums) {
+  const auto* terms = reinterpret_cast<const T*>(slices);
+  auto* totals = reinterpret_cast<T*>(sums);
+  for (int i = 1; i < count; ++i) {
+    const T* so_far = i == 1 ? terms : totals;
+    std::transform(so_far, so_far + length, terms + i * length, totals, std::plus<>());
+  }
+}
 
 std::string describe_intent(const Intent& intent) {
   const std::string elements = fmt::format("{} {} elements{}", intent.count, intent.dtype,
@@ -171,6 +184,10 @@ bool Channel::start_next_part(Message& message) {
   const Intent& intent = message.intent;
   if (message.on_agreement) message.on_agreement();
   if (intent.route != Route::Host || sent_ == intent.count) return false;
+  if (slice_ > 0) {
+    share_sums(message);
+    return true;
+  }
   const auto size = static_cast<int>(size_of(intent.dtype));
   const bool gathers = intent.kind == Collective::AllGather;
   const auto count =
@@ -180,12 +197,28 @@ bool Channel::start_next_part(Message& message) {
     communicator_->start_all_gather(part, count * size);
   } else if (intent.kind == Collective::Broadcast) {
     communicator_->start_broadcast(part, count * size, intent.argument);
+  } else if (size_ > 1 && is_floating(intent.dtype) &&
+             int64_t{count} / size_ * size >= kLeastSliceBytes) {
+    // Floats are only ever summed. What does not divide among the ranks joins the next part.
+    slice_ = count / size_;
+    terms_.resize(kPartBytes);
+    communicator_->start_all_to_all(part, terms_.data(), static_cast<int>(slice_) * size);
+    return true;
   } else {
     communicator_->start_all_reduce(part, count, intent.dtype,
                                     static_cast<Reduction>(intent.argument));
   }
   sent_ += count;
   return true;
+}
+
+void Channel::share_sums(Message& message) {
+  const int64_t size = size_of(message.intent.dtype);
+  std::byte* part = message.memory.data() + sent_ * size;
+  const auto add = message.intent.dtype == float32 ? add_up<float> : add_up<double>;
+  add(terms_.data(), size_, slice_, part + rank_ * slice_ * size);
+  communicator_->start_all_gather(part, static_cast<int>(slice_ * size));
+  sent_ += std::exchange(slice_, 0) * size_;
 }
 
 void Channel::compare_intents() const {

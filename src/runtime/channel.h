@@ -72,6 +72,7 @@ class Channel {
   void enqueue(std::shared_ptr<Message> message);
   Awaiting advance(bool can_be_interrupted);
   bool start_next_part(Message& message);
+  void share_sums(Message& message);
   void compare_intents() const;
   void progress_in_background();
 
@@ -92,6 +93,9 @@ class Channel {
   Awaiting awaiting_ = Awaiting::Nothing;
   std::vector<Intent> intents_;
   int64_t sent_ = 0;
+  /// While the ranks exchange a part to sum a slice each: its elements, and every rank's terms.
+  int64_t slice_ = 0;
+  std::vector<std::byte> terms_;
 };
 
 }  // namespace steppe::distributed

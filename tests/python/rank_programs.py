@@ -61,6 +61,9 @@ def check_values():
     assert dist.all_reduce(RANK) == sum(range(SIZE))
     large = sp.arange(600_001)  # It goes in several parts.
     assert sp.array_equal(dist.all_reduce(large + RANK), SIZE * large + sum(range(SIZE)))
+    for dtype in sp.float32, sp.float64:
+        uneven = sp.arange(600_011).astype(dtype)
+        assert sp.array_equal(dist.all_reduce(uneven + RANK), SIZE * uneven + sum(range(SIZE)))
     assert sp.array_equal(dist.broadcast(large * (RANK + 1)), large)
     with pytest.raises(ValueError, match="root must be a rank"):
         dist.broadcast(1, SIZE)

@@ -10,7 +10,7 @@ namespace steppe::distributed {
 /// How `all_reduce` joins the ranks' values.
 enum class Reduction : uint8_t { Sum, Mean, Max, Min };
 
-/// What carries data between ranks. Each operation works in place in host memory, on fewer than
+/// What carries data between ranks. Each operation works in host memory, on fewer than
 /// 2^31 items, and returns without waiting. One is in flight at a time, and calls may come from any
 /// thread, but never from two at once. All ranks start the same operations in the same order.
 class Communicator {
@@ -26,6 +26,8 @@ class Communicator {
   virtual void start_broadcast(std::byte* data, int bytes, int root) = 0;
   /// `data` has room for each rank's `bytes`, and this rank's are in their place.
   virtual void start_all_gather(std::byte* data, int bytes) = 0;
+  /// Both have `bytes` for each rank. Rank i's piece j of `from` becomes rank j's piece i of `to`.
+  virtual void start_all_to_all(const std::byte* from, std::byte* to, int bytes) = 0;
   /// Makes what progress it can without waiting, and tells whether the operation is complete.
   /// If it throws, as when it is interrupted, it may be called again.
   virtual bool test() = 0;

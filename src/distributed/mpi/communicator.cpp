@@ -43,6 +43,9 @@ class MpiCommunicator final : public Communicator {
   void start_all_gather(std::byte* data, int bytes) override {
     MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, data, bytes, MPI_BYTE, comm_, &request_);
   }
+  void start_all_to_all(const std::byte* from, std::byte* to, int bytes) override {
+    MPI_Ialltoall(from, bytes, MPI_BYTE, to, bytes, MPI_BYTE, comm_, &request_);
+  }
   bool test() override {
     int complete = 0;
     MPI_Test(&request_, &complete, MPI_STATUS_IGNORE);
