@@ -27,6 +27,10 @@ constexpr double kLeastWait = 0.2;
 // An element of a product or a factorisation costs more FLOPs than this, and one of a formula
 // fewer.
 constexpr double kMostFormula = 64;
+// A formula uses one primitive this often at most on what one broadcast made.
+constexpr double kMostUses = 4;
+// A wide layer's result may be this many times its input. Larger arrays have another origin.
+constexpr int64_t kMostGrowth = 1024;
 
 /// Weights by line, of which the largest is named.
 class Blame {
@@ -121,29 +125,49 @@ class Rules {
   }
 
   void accidental_float64() {
-    double seconds = 0;
     const std::pair<const WorkKey, Work>* cause = nullptr;
     for (const auto& entry : recording_.work) {
       const auto& [key, work] = entry;
-      if (key.wide) seconds += work.seconds;
       if (key.mark != Mark::Widening || (key.source & kBackward) != 0) continue;
       // Lines are numbered as they first run, and the first to widen passes it on to the rest.
       if (cause == nullptr || work.elements > 8 * cause->second.elements) cause = &entry;
     }
     if (cause == nullptr) return;
+    double seconds = 0;
+    for (const auto& [key, work] : recording_.work) {
+      if (key.wide && work.elements <= kMostGrowth * cause->second.elements)
+        seconds += work.seconds;
+    }
     add("float64", cause->first.source, seconds / 2,
         fmt::format("float32 becomes float64 here, and {} goes on float64, which is half as fast.",
                     duration_text(seconds)),
         "Convert the float64 operand to float32 where it is made. NumPy's default is float64.");
   }
 
-  /// The time of the marked work, and for a broadcast also of the work on what it made.
-  double seconds_caused_by(SourceId line, Mark mark, int64_t elements) const {
+  /// Forward and backward.
+  double marked_seconds(SourceId line, Mark mark) const {
     double seconds = 0;
     for (const auto& [key, work] : recording_.work) {
-      const bool follows = mark == Mark::Outer && work.elements == elements &&
-                           work.flops <= kMostFormula * work.runs * static_cast<double>(elements);
-      if (follows || (key.mark == mark && line_of(key.source) == line)) seconds += work.seconds;
+      if (key.mark == mark && line_of(key.source) == line) seconds += work.seconds;
+    }
+    return seconds;
+  }
+
+  /// The time of formulas on what a broadcast made. They are known only by their size, so the
+  /// broadcasts of one size share them, and get no more runs than they could have fed.
+  double seconds_following(const Work& broadcast) const {
+    const int64_t elements = broadcast.elements;
+    double made = 0;
+    for (const auto& [key, work] : recording_.work) {
+      const bool forward = (key.source & kBackward) == 0;
+      if (key.mark == Mark::Outer && forward && work.elements == elements) made += work.runs;
+    }
+    double seconds = 0;
+    for (const auto& [key, work] : recording_.work) {
+      if (key.mark != Mark::Outer && work.elements == elements &&
+          work.flops <= kMostFormula * work.runs * static_cast<double>(elements)) {
+        seconds += work.seconds * broadcast.runs / std::max(made, work.runs / kMostUses);
+      }
     }
     return seconds;
   }
@@ -157,12 +181,12 @@ class Rules {
     for (const auto& [key, work] : marked) {
       const auto [line, mark] = key;
       if (mark == Mark::Outer) {
-        add("broadcast", line, seconds_caused_by(line, mark, work.elements),
+        add("broadcast", line, marked_seconds(line, mark) + seconds_following(work),
             fmt::format("Broadcasting takes {}.", work.shapes),
             "If the elements should pair up, give both one shape, as with x[:, 0]. If all pairs "
             "are meant, use a matrix product.");
       } else if (mark == Mark::Sparse) {
-        add("sparse_matrix", line, seconds_caused_by(line, mark, work.elements),
+        add("sparse_matrix", line, marked_seconds(line, mark),
             fmt::format("A product takes {}, and a matrix is one-hot or, by a sample, 95% zeros.",
                         work.shapes),
             "Keep the positions of its entries instead, and use segment_sum or indexing.");
@@ -170,7 +194,8 @@ class Rules {
         add("copy", line, work.seconds,
             fmt::format("{:.0f} copies moved {}; the largest took {}.", work.runs,
                         amount_text((work.cache_bytes + work.memory_bytes) / 2, "B"), work.shapes),
-            "Copy once: convert before the loop, or collect the pieces and join them after it.");
+            "Copy once: convert before the loop, or collect the pieces and join them after it. "
+            "Under jit or scan, an update with .at[] is made in place.");
       }
     }
   }
@@ -195,22 +220,30 @@ class Rules {
                       duration_text(tally.seconds)),
           is_habit
               ? "Do this work once before the loop, or ahead of time in another thread or process."
-              : "Write this work as operations on arrays, or keep its result in a file.");
+              : "Write this work as operations on arrays, or keep its result in a file. If it is a "
+                "wait for another thread or process, profile that one.");
     }
   }
 
   void waiting(double seconds) {
+    if (seconds < kLeastWait) return;
+    // The wait falls on each line by its time, whatever that was spent on.
     Blame blame;
     for (const auto& [key, work] : recording_.work) blame.add(key.source, work.seconds);
-    if (seconds < kLeastWait) return;
+    for (const auto& [key, compiles] : recording_.compiles)
+      blame.add(key.first, compiles.tally.seconds);
+    for (const auto& [source, tally] : outside_by_line(recording_)) {
+      if (line_of(source) != 0) blame.add(source, tally.seconds);
+    }
     const bool throttled = machine_.quota && *machine_.quota <= machine_.cores;
     add("waiting_for_cpu", blame.worst(), seconds,
-        fmt::format("The program was ready to run, and had no core, for {}. It has {} threads and "
-                    "{} {} cores, which other processes may be using.",
-                    duration_text(seconds), recording_.process_threads,
-                    throttled ? "its container's quota is" : "may use", machine_.cores),
-        "Run no more busy threads and processes than cores: see STEPPE_NUM_THREADS and "
-        "OMP_NUM_THREADS.");
+        fmt::format(
+            "The program was ready to run, and had no core, for {}; this line took longest. "
+            "It has {} threads, busy or idle, and {} {} cores.",
+            duration_text(seconds), recording_.process_threads,
+            throttled ? "its container's quota is" : "may use", machine_.cores),
+        "Run no more busy threads and processes than cores: look for other programs with top, "
+        "and see STEPPE_NUM_THREADS and OMP_NUM_THREADS.");
   }
 
   const Recording& recording_;

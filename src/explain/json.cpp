@@ -74,6 +74,7 @@ void put(Json& object, const MachineLimits& machine) {
   object["peak_flops"] = machine.peak_flops;
   object["cache_bandwidth"] = machine.cache_bandwidth;
   object["memory_bandwidth"] = machine.memory_bandwidth;
+  object["was_busy"] = machine.was_busy;
   object["gpu"] = Json();
   if (machine.gpu) put(object["gpu"], *machine.gpu);
 }
@@ -101,6 +102,7 @@ std::string Report::json() const {
   Json object;
   object["verdict"] = verdict;
   object["seconds"] = seconds;
+  object["own_seconds"] = own_seconds();
   for (const auto& [name, part] : profiling::parts_of(split))
     object["split"][std::string(name)] = part;
   put(object["total"], total);

@@ -29,6 +29,8 @@ struct Rates {
   double flops = 0;
   double cache = 0;
   double memory = 0;
+  /// Whether any of the measurements had the cores to itself.
+  bool is_trusted = false;
 
   bool is_plausible() const {
     return std::ranges::all_of(std::array{flops, cache, memory},
@@ -36,7 +38,7 @@ struct Rates {
   }
   Rates best_with(const Rates& other) const {
     return {std::max(flops, other.flops), std::max(cache, other.cache),
-            std::max(memory, other.memory)};
+            std::max(memory, other.memory), is_trusted || other.is_trusted};
   }
 };
 
@@ -74,8 +76,11 @@ Rates measure_rates() {
   const int64_t near = machine().l2_bytes / 2;
   const int64_t far = std::min(std::clamp<int64_t>(4 * machine().l3_bytes, 64 << 20, 1 << 30),
                                machine().memory_bytes / 8);
-  return {cpu::measure_peak_flops(), measure_bandwidth(near, (64 << 20) / near),
-          measure_bandwidth(round_up(far / available_threads(), kAlignment), 1)};
+  const double waited = profiling::seconds_without_core();
+  return {
+      cpu::measure_peak_flops(), measure_bandwidth(near, (64 << 20) / near),
+      measure_bandwidth(round_up(far / available_threads(), kAlignment), 1),
+      profiling::seconds_without_core() - waited < 0.02 && available_threads() == num_threads()};
 }
 
 /// Home folders are shared by unlike machines, so the name says which this is.
@@ -86,7 +91,7 @@ std::string rates_file_name(const MachineLimits& limits) {
 }
 
 Rates load_rates(const std::string& name) {
-  Rates rates;
+  Rates rates{.is_trusted = true};
   if (const auto folder = cache_folder())
     std::ifstream(*folder / name) >> rates.flops >> rates.cache >> rates.memory;
   return rates.is_plausible() ? rates : Rates{};
@@ -127,15 +132,15 @@ MachineLimits machine_limits(bool measure) {
   const Rates remembered = ProcessWide<Known>()->operator[](name);
   Rates rates = remembered.best_with(load_rates(name));
   if (measure || !rates.is_plausible()) {
-    const double waited = profiling::seconds_without_core();
     rates = rates.best_with(measure_rates());
     // Rates from a busy machine would make every later program look fast.
-    if (profiling::seconds_without_core() - waited < 0.02) store_rates(name, rates);
+    if (rates.is_trusted) store_rates(name, rates);
     ProcessWide<Known>()->insert_or_assign(name, rates);
   }
   limits.peak_flops = rates.flops;
   limits.cache_bandwidth = rates.cache;
   limits.memory_bandwidth = rates.memory;
+  limits.was_busy = !rates.is_trusted;
   limits.gpu = profiling::gpu_limits(measure);
   return limits;
 }

@@ -173,7 +173,8 @@ void Profile::Recorder::close(const Open& span, double seconds) {
     entry_for(recording_.tiny_operations, span.source).add(seconds + last_glue_);
   }
   const bool is_detail = activity == Activity::Steps || (!open_.empty() && open_.back().eager);
-  if (!is_detail) add_moment({name_of(activity), "engine", span.source, span.start, seconds});
+  const std::string_view name = span.operation.empty() ? name_of(activity) : span.operation;
+  if (!is_detail) add_moment({name, "engine", span.source, span.start, seconds});
 }
 
 bool Profile::Recorder::takes_steps() const {
@@ -282,6 +283,7 @@ void Profile::Recorder::ran_eagerly(Op op, std::span<const int64_t> params, cons
   if (merged_ > 0 || open_.empty()) return;
   settle();
   Open& span = open_.back();
+  if (span.activity == Activity::Eager) span.operation = name_of(op);
   if (span.on_device || op == Op::Transfer)
     return ran_eagerly_on_device(op, params, {inputs, count}, output);
   const bool in_place = count > 0 && inputs[0].base == output.base;
@@ -396,7 +398,7 @@ void Profile::Recorder::add_foreign(Activity activity, WorkKey key, Work work, d
 const profiling::Recording& Profile::Recorder::finish() {
   merged_ = 0;
   while (!open_.empty()) end();
-  come_back(0, now());
+  come_back(line_of(current_source()), now());
   recording_.seconds = mark_;
   recording_.interconnect_obstacle = distributed::interconnect_obstacle();
   recording_.waiting = profiling::seconds_without_core() - waiting_before_;

@@ -54,6 +54,8 @@ class Profile::Recorder final : public events::Sink {
     /// Whether it is, or is part of, an eager operation.
     bool eager = false;
     bool on_device = false;
+    /// For the timeline: the primitive, if it is an eager one.
+    std::string_view operation = {};
   };
   struct StepTimes {
     double seconds = 0;

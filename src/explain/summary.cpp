@@ -133,9 +133,18 @@ void add_caveats(Report& report, const Recording& recording) {
         fmt::format("Code that {} compiled is not broken down: its time is counted as outside.",
                     recording.library));
   }
+  if (report.machine.was_busy && !report.machine.gpu && report.total.bytes > 0)
+    report.caveats.emplace_back(kBusyMachine);
   std::map<std::string_view, double> uncounted;
+  double wide = 0;
   for (const auto& [key, work] : recording.work) {
     if (key.mark == Mark::Uncounted) uncounted[key.operation] += work.seconds;
+    if (key.wide) wide += work.seconds;
+  }
+  const bool is_said = std::ranges::count(report.findings, "float64", &Report::Finding::cause) > 0;
+  if (wide > report.own_seconds() / 2 && !is_said) {
+    report.caveats.push_back(
+        fmt::format("{} went on float64, which is half as fast as float32.", duration_text(wide)));
   }
   for (const auto& [operation, seconds] : uncounted) {
     if (seconds <= report.own_seconds() / 20) continue;
@@ -151,18 +160,26 @@ std::string judgement(const Report& report, double counted) {
   const Report::Cost& total = report.total;
   if (!report.findings.empty()) {
     const Report::Finding& first = report.findings.front();
-    return fmt::format("It could be faster: {} of the time is lost at {}.",
+    return fmt::format("It could be faster: {} of the time is lost {}.",
                        percent_text(std::min(first.seconds, seconds), seconds),
-                       location_text(first.where));
+                       first.cause == "waiting_for_cpu" ? "waiting for a core"
+                                                        : "at " + location_text(first.where));
   }
   if (report.split.communicating > seconds / 10) {
     return fmt::format("{} of the time went on collectives: moving data, or waiting for a rank.",
                        percent_text(report.split.communicating, seconds));
   }
   if (total.running() == 0 && report.caveats.empty()) return "This thread ran no array operation.";
-  if (counted == 0) return "No cause of slowness was found in what could be seen.";
-  if (total.least >= kExpectedShare * counted) return "This speed is expected.";
-  if (seconds < kShortestToJudge) return "That is too short to judge; profile many calls.";
+  const bool compares = counted > 0 && (report.machine.gpu || !report.machine.was_busy);
+  if (compares && total.least >= kExpectedShare * counted) return "This speed is expected.";
+  if (counted > 0 && seconds < kShortestToJudge)
+    return "That is too short to judge; profile many calls.";
+  const auto idlest = std::ranges::max_element(report.lines, {}, &Report::Line::outside);
+  if (idlest != report.lines.end() && idlest->outside > seconds / 2 && idlest->where.line > 0) {
+    return fmt::format("No operation was seen for {} of the time, at {}.",
+                       percent_text(idlest->outside, seconds), location_text(idlest->where));
+  }
+  if (!compares) return "No cause of slowness was found in what could be seen.";
   if (total.least >= kExpectedShare * (total.running() - total.uncounted))
     return "Its operations run at the expected speed; the rest is setting up or Python.";
   return "No one mistake explains that; the lines furthest from the limit are the place to look.";
@@ -199,8 +216,8 @@ Report summarize(const Recording& recording, const MachineLimits& machine) {
   add_modules(report, recording);
   add_holders(report, recording);
   add_timeline(report, recording);
-  add_caveats(report, recording);
   report.findings = find_causes(recording, machine, report.own_seconds());
+  add_caveats(report, recording);
   add_source_text(report);
   report.verdict = verdict_on(report, recording);
   std::ranges::move(gpu_caveats(recording), std::back_inserter(report.caveats));

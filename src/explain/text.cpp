@@ -201,6 +201,7 @@ std::string MachineLimits::text() const {
       quota ? fmt::format("{} cores", *quota) : "none",
       amount_text(static_cast<double>(memory_bytes), "B"), amount_text(peak_flops, "FLOP/s"),
       amount_text(cache_bandwidth, "B/s"), amount_text(memory_bandwidth, "B/s"));
+  if (was_busy) text += fmt::format("{}\n", profiling::kBusyMachine);
   if (!gpu) return text;
   return text + fmt::format(
                     "GPU               {}\n  Memory          {}\n  Peak, float32   {}\n"

@@ -10,6 +10,10 @@
 // What the forms of a report share.
 namespace steppe::profiling {
 
+inline constexpr std::string_view kBusyMachine =
+    "The limits were measured on a busy machine, and are too low: run `steppe info` when it is "
+    "idle.";
+
 /// As in `1.25 s` and `310 µs`.
 std::string duration_text(double seconds);
 /// As in `1.25 GB` and `31.0 MFLOP`.

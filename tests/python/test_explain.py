@@ -91,6 +91,7 @@ def test_a_long_runs_timeline_is_bounded(tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     assert 20_000 < len(events) <= 50_000
     assert {event["ph"] for event in events} == {"X"}
+    assert f"add at {__file__}:{line}" in {event["name"] for event in events}
     assert flops_by_line(report)[line] == 2 * 60_000
 
 

@@ -32,6 +32,8 @@ struct MachineLimits {
   };
   /// If this process has used one. Its rates are measured once in a process.
   std::optional<Gpu> gpu = {};
+  /// Whether other work held the cores while the CPU's rates were measured, so that they are low.
+  bool was_busy = false;
 
   std::string text() const;
 };

@@ -90,6 +90,54 @@ TEST(Explain, JudgesByTheSlowerOfArithmeticAndTraffic) {
   EXPECT_THAT(report.verdict, HasSubstr("50% of the limit. This speed is expected."));
 }
 
+TEST(Explain, CallsNothingExpectedOnABusyMachineOrInAnIdleRun) {
+  Recording recording;
+  recording.seconds = recording.split.running = 1;
+  recording.work[{line(1), "matmul"}] = {.runs = 1, .seconds = 1, .flops = 1e11, .cache_bytes = 1};
+  MachineLimits busy = kLimits;
+  busy.was_busy = true;
+  const Report report = summarize(recording, busy);
+  EXPECT_THAT(report.verdict, HasSubstr("No cause of slowness was found"));
+  EXPECT_THAT(report.caveats.at(0), HasSubstr("too low"));
+  EXPECT_THAT(busy.text(), HasSubstr("too low"));
+
+  recording.seconds += recording.split.outside = 9;
+  recording.absences[line(2)] = {{1, 9.0}, {{line(3) | kInLibrary, {1, 9.0}}}};
+  EXPECT_THAT(summarize(recording, kLimits).verdict, HasSubstr("90% of the time, at model.py:3"));
+  recording.waiting = 5;
+  const Report starved = summarize(recording, kLimits);
+  EXPECT_THAT(starved.verdict, HasSubstr("50% of the time is lost waiting for a core"));
+  EXPECT_EQ(starved.findings.at(0).where.line, 3);
+}
+
+TEST(Explain, ChargesABroadcastOnlyWithWhatItCouldHaveFed) {
+  const auto work = [](double runs, double seconds) {
+    return Work{.runs = runs, .seconds = seconds, .elements = 1 << 20};
+  };
+  Recording recording;
+  recording.work[{line(1), "add", Mark::Outer}] = work(1, 0.01);
+  recording.work[{line(3), "exp"}] = work(200, 6);
+  EXPECT_EQ(causes(recording), "");
+
+  for (const int number : {1, 2}) recording.work[{line(number), "add", Mark::Outer}] = work(100, 2);
+  const auto findings = find_causes(recording, kLimits, 10);
+  ASSERT_EQ(findings.size(), 2);
+  for (const Report::Finding& finding : findings) EXPECT_DOUBLE_EQ(finding.seconds, 5);
+}
+
+TEST(Explain, BlamesASmallWideningForNoLargeArrayButMentionsFloat64) {
+  Recording recording;
+  recording.seconds = recording.split.running = 10;
+  Work& widening = recording.work[{line(1), "cast", Mark::Widening, true}];
+  widening = {.runs = 1, .elements = 3};
+  recording.work[{line(2), "matmul", Mark::None, true}] = {.seconds = 10, .elements = 1 << 20};
+  EXPECT_EQ(causes(recording), "");
+  EXPECT_THAT(summarize(recording, kLimits).caveats.at(0), HasSubstr("10.0 s went on float64"));
+  widening.elements = 1 << 16;
+  EXPECT_EQ(causes(recording), "float64 ");
+  EXPECT_TRUE(summarize(recording, kLimits).caveats.empty());
+}
+
 TEST(Explain, RecognisesWastefulWorkEagerAndCompiled) {
   const auto expect = [](const char* cause, const Function& function, const Arrays& arguments) {
     for (const Function& run : {function, Function(jit(function))}) {
