@@ -19,6 +19,5 @@ def settle(x):
     return x / size if size > 1 else x  # fallback
 
 
-x = torch.rand(256, 1024)
-for _ in range(50):
-    settle(x)
+for _ in range(30):
+    settle(torch.rand(256, 1024))

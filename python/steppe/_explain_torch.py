@@ -20,6 +20,7 @@ from steppe._explain import BACKWARD, encodable, users_line
 from steppe._explain_torch_denormals import Denormals
 from steppe._explain_torch_script import Scripts
 from steppe._explain_torch_work import count_work, find_waste, is_countable, is_plain, tensors_in
+from steppe._frontend import discount
 
 # How many operations are remembered, to match a derivative or a repeat with.
 _MEMORY = 1 << 17
@@ -194,6 +195,7 @@ class _Operations(TorchDispatchMode):  # type: ignore[misc]
         source = line if node is None else line | BACKWARD
         self._reported += 1
         overhead = perf_counter() - start - seconds + self._detour * pace
+        discount(overhead)
         _profile.add_operation(source, name, seconds, overhead, work, wide, mark, shapes)
 
     def _note_node(self, line: int, repeat: bool) -> None:

@@ -108,6 +108,11 @@ class _Nested(threading.local):
 _nested = _Nested()
 
 
+def discount(seconds: float) -> None:
+    """Keeps the time that a profile took to watch the library out of any fallback around it."""
+    _nested.seconds += seconds
+
+
 @contextlib.contextmanager
 def _timed(finding: Finding | None, library: str) -> Iterator[None]:
     before, start = _nested.seconds, time.perf_counter()
