@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 from statistics import median
 
@@ -34,11 +36,26 @@ def tiny_operation() -> Program:
     return partial(sp.exp, sp.ones(4))
 
 
-def cost(name: str, make: Callable[[], Program], target: Target | None) -> Iterator[Line]:
+def watch_elsewhere(program: Program) -> None:
+    """An upper bound on the cost with no profile: each check then takes its slower branch."""
+    with ThreadPoolExecutor(1) as other, ExitStack() as watch:
+        other.submit(watch.enter_context, sp.profile()).result()
+        try:
+            program()
+        finally:
+            other.submit(watch.close).result()
+
+
+def cost(
+    name: str,
+    make: Callable[[], Program],
+    target: Target | None,
+    watch: Callable[[Program], object] = sp.explain,
+) -> Iterator[Line]:
     program = make()
     seconds(program, 2)
     plain = partial(seconds, program, math.ceil(RUN_SECONDS / seconds(program, 2)))
-    watched = partial(sp.explain, plain)
+    watched = partial(watch, plain)
     watched()
     ratios = []
     for pair in range(PAIRS):
@@ -66,5 +83,6 @@ CASES: dict[str, Case] = {
     "qa": partial(cost, "qa", qa, Target("<", 1.05)),
     "tabular": partial(cost, "tabular", tabular, None),
     "tiny": partial(cost, "a tiny eager operation", tiny_operation, None),
+    "off": partial(cost, "that, on another thread", tiny_operation, None, watch_elsewhere),
     "silence": silence,
 }
