@@ -52,7 +52,7 @@ TEST(Explain, RanksFindingsAndDropsThoseUnderATwentieth) {
 
   recording.used_device = true;
   EXPECT_EQ(causes(recording), "recompile eager_overhead ");
-  EXPECT_THAT(summarize(recording, kLimits).caveats.at(0), HasSubstr("GPU is not broken down"));
+  EXPECT_THAT(summarize(recording, kLimits).caveats.at(0), HasSubstr("time on the GPU"));
 }
 
 TEST(Explain, BlamesNeitherSettingUpNorTheLibrarysOwnPython) {
