@@ -150,7 +150,8 @@ std::vector<std::string> gpu_caveats(const Recording& recording) {
   if (!recording.used_own_gpu) return {};
   std::vector<std::string> caveats = {
       "To be timed, the GPU's steps were launched one by one and each call waited for them. With "
-      "no profile, graphs save launches and the host works ahead."};
+      "no profile, graphs save launches and the host works ahead. The lines of a scan that ran as "
+      "one kernel share its time equally."};
   const std::vector<Report::Finding> trips = host_trips(recording);
   for (size_t i = 0; i < std::min(trips.size(), kMostTrips); ++i)
     caveats.push_back(trips[i].evidence + ' ' + trips[i].remedy);
@@ -193,7 +194,9 @@ void Profile::Recorder::ran_on_device(const Frame& frame, uint32_t step) {
   const NodeId root = plan.steps[step].root;
   PlanTimes& times = times_of(plan, frame.binding);
   times.is_body = merged_ > 0;
-  if (times.steps[step].runs++ == 0 && plan.graph.op(root) == Op::Matmul) {
+  // These count by their waits, which `ran_tile` has heard of.
+  const bool waits = plan.graph.op(root) == Op::Cond || plan.graph.op(root) == Op::While;
+  if (!waits && times.steps[step].runs++ == 0 && plan.graph.op(root) == Op::Matmul) {
     times.steps[step].sparse =
         std::ranges::any_of(plan.inputs(plan.steps[step]), [&](const Operand& operand) {
           return profiling::is_one_hot(plan.graph, frame.binding, operand.node);

@@ -192,7 +192,14 @@ Profile::Recorder::PlanTimes& Profile::Recorder::times_of(const Plan& plan,
 }
 
 void Profile::Recorder::ran_tile(const Frame& frame, uint32_t step) {
-  if (takes_steps()) times_of(frame.plan, frame.binding).steps[step].seconds += lap();
+  if (!takes_steps()) return;
+  StepTimes& times = times_of(frame.plan, frame.binding).steps[step];
+  if (frame.plan.backend->accelerator() == nullptr) {
+    times.seconds += lap();
+  } else {
+    ++times.runs;
+    mark_device({.steps = {&times, 1}});
+  }
 }
 
 void Profile::Recorder::ran(const Frame& frame, uint32_t begin, uint32_t end) {

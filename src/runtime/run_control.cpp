@@ -32,8 +32,18 @@ View at_address(View view, std::byte* address) {
   return view;
 }
 
+/// A step's condition. To a profile, each wait for an accelerator is a part of that step.
+bool holds(const Frame& frame, const Step& step, const std::byte* condition) {
+  const bool is_set = frame.is_set(condition);
+  if (events::Sink* sink = events::sink(); sink && frame.plan.backend->accelerator() != nullptr)
+    sink->ran_tile(frame, static_cast<uint32_t>(&step - frame.plan.steps.data()));
+  return is_set;
+}
+
 /// One run of a loop.
 struct Loop {
+  const Frame& outer;
+  const Step& own_step;
   const Control& control;
   const Plan& body;
   const BoundControl& bound;
@@ -193,7 +203,8 @@ class Pass {
   }
 
   bool goes_on(int64_t done) const {
-    return control_.op == Op::Scan ? done < bound_.length : frame_.is_set(frame_.inputs[0]);
+    return control_.op == Op::Scan ? done < bound_.length
+                                   : holds(loop_.outer, loop_.own_step, frame_.inputs[0]);
   }
 
   void move_to_step(int64_t step) {
@@ -260,7 +271,9 @@ class Pass {
 Loop loop_of(const Frame& frame, const Step& step, Views operands) {
   const int index = frame.plan.graph.param(step.root, 0);
   const BoundControl& bound = frame.binding.control(index);
-  Loop loop{frame.plan.graph.control(step.root),
+  Loop loop{frame,
+            step,
+            frame.plan.graph.control(step.root),
             frame.plan.bodies[index][0],
             bound,
             operands.first(step.input_count),
@@ -305,7 +318,7 @@ void run_control(const Frame& frame, const Step& step, Views operands) {
   const BoundControl& bound = frame.binding.control(index);
   const Views inputs = operands.first(step.input_count);
   const Views outputs = operands.subspan(step.input_count);
-  const size_t side = frame.is_set(inputs[0].bytes()) ? 0 : 1;
+  const size_t side = holds(frame, step, inputs[0].bytes()) ? 0 : 1;
   Frame branch{bodies[side], *bound.bodies[side], frame.arena + bound.offset};
   for (const View& input : inputs.subspan(1 + side * bodies[0].graph.inputs.size()))
     branch.inputs.push_back(input.bytes());

@@ -95,21 +95,21 @@ def with_copy(x):
 
 
 @pytest.mark.parametrize(
-    ("function", "operation"),
+    ("function", "operation", "trips"),
     [
-        (sp.jit(with_print), "print"),
-        (sp.jit(with_cond), "cond"),
-        (sp.jit(with_while), "while"),
-        (with_copy, "copy"),
+        (sp.jit(with_print), "print", 3),
+        (sp.jit(with_cond), "cond", 3),
+        (sp.jit(with_while), "while", 9),
+        (with_copy, "copy", 3),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_goes_through_the_host_is_named(function, operation):
+def test_what_goes_through_the_host_is_named(function, operation, trips):
     x = to_gpu(np.ones(3, np.float32))
     function(x)
     report = sp.explain(lambda: [function(x) for _ in range(3)])
     line = inspect.getsourcelines(inspect.unwrap(function))[1] + 1
-    words = rf"The {operation} at \S*test_cuda_explain.py:{line} went through the host 3 times"
+    words = rf"The {operation} at \S*test_cuda_explain.py:{line} went through the host {trips} "
     assert re.search(words, " ".join(str(report).split()))
 
 
