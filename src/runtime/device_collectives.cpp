@@ -32,11 +32,24 @@ struct Job {
   std::deque<std::pair<const std::byte*, std::shared_ptr<Exchange>>> sums;
 };
 
-/// What a rank tells the others when they meet.
+/// What a rank tells the others when they meet, or why it cannot.
+template <class Content>
 struct Offer {
-  Interconnect::Identity identity = {};
+  Content content = {};
   std::array<char, 256> failure = {};
 };
+
+template <class Maker>
+auto offer_of(const Maker& make) {
+  Offer<decltype(make())> offer;
+  try {
+    offer.content = make();
+  } catch (const Error& error) {
+    const std::string_view text = error.what();
+    text.substr(text.find("] ") + 2).copy(offer.failure.data(), offer.failure.size() - 1);
+  }
+  return offer;
+}
 
 template <class Record>
 std::vector<Record> gather_records(Channel& channel, const Record& own) {
@@ -50,14 +63,14 @@ std::vector<Record> gather_records(Channel& channel, const Record& own) {
   return all;
 }
 
-std::string obstacle_among(const std::vector<Offer>& offers) {
+std::string obstacle_among(const std::vector<Offer<Interconnect::Identity>>& offers) {
   for (size_t rank = 0; rank < offers.size(); ++rank) {
     const auto& [identity, failure] = offers[rank];
     if (failure[0] != '\0') return fmt::format("on rank {}, {}", rank, failure.data());
-    if (identity.version != offers[0].identity.version)
+    if (identity.version != offers[0].content.version)
       return fmt::format("ranks 0 and {} have different versions of NCCL; install one", rank);
     for (size_t other = 0; other < rank; ++other) {
-      if (offers[other].identity.device != identity.device) continue;
+      if (offers[other].content.device != identity.device) continue;
       return fmt::format("ranks {} and {} share a GPU, which NCCL forbids; give each its own",
                          other, rank);
     }
@@ -73,18 +86,17 @@ Meeting meet(const Accelerator& accelerator, Channel& channel, Intent first) {
   // All are here now. One that turned back would leave the rest waiting in `join`.
   const Uninterruptible together;
   std::shared_ptr<Interconnect> interconnect;
-  Offer offer;
-  try {
+  const auto identity = offer_of([&] {
     interconnect = accelerator.interconnect();
-    offer.identity = interconnect->identity();
-  } catch (const DeviceError& error) {
-    const std::string_view text = error.what();
-    text.substr(text.find("] ") + 2).copy(offer.failure.data(), offer.failure.size() - 1);
-  }
-  std::string obstacle = obstacle_among(gather_records(channel, offer));
+    return interconnect->identity();
+  });
+  std::string obstacle = obstacle_among(gather_records(channel, identity));
   if (!obstacle.empty()) return {nullptr, std::move(obstacle)};
-  const auto own = channel.rank() == 0 ? interconnect->invite() : Interconnect::Invitation{};
-  interconnect->join(gather_records(channel, own)[0], channel.rank(), channel.size());
+  const auto own = offer_of(
+      [&] { return channel.rank() == 0 ? interconnect->invite() : Interconnect::Invitation{}; });
+  const auto [invitation, failure] = gather_records(channel, own)[0];
+  if (failure[0] != '\0') fail<DeviceError>("distributed", "on rank 0, {}", failure.data());
+  interconnect->join(invitation, channel.rank(), channel.size());
   return {std::move(interconnect), {}};
 }
 

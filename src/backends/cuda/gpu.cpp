@@ -23,14 +23,21 @@ double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 30); 
 
 std::atomic<int> counted_local_rank = 0;
 
+/// Negative if the variable holds none.
+int number_in(const char* variable) {
+  int number = -1;
+  if (const char* text = std::getenv(variable)) std::from_chars(text, text + strlen(text), number);
+  return number;
+}
+
 /// A launcher's word comes first: it is known before the job is joined, and counts all processes.
 int local_rank() {
-  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"}) {
-    int rank = -1;
-    if (const char* text = std::getenv(name)) std::from_chars(text, text + strlen(text), rank);
-    if (rank >= 0) return rank;
+  for (const char* name : {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID"}) {
+    if (const int rank = number_in(name); rank >= 0) return rank;
   }
-  return counted_local_rank;
+  // Slurm gives a batch script one too, which says nothing of the processes that it starts.
+  const int rank = number_in("SLURM_STEP_NUM_TASKS") > 1 ? number_in("SLURM_LOCALID") : -1;
+  return rank >= 0 ? rank : counted_local_rank.load();
 }
 
 }  // namespace

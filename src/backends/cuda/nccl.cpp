@@ -113,6 +113,14 @@ class NcclExchange final : public Interconnect::Exchange {
 
 class NcclInterconnect final : public Interconnect {
  public:
+  // What may fail on one rank comes here, since in `join` the others would wait for it for ever.
+  NcclInterconnect() {
+    // NCCL takes the device of the current context, and memory from outside the pool.
+    Gpu::get().give_back_unused();
+    if (clique.stream == nullptr)
+      check(driver().cuStreamCreate(&clique.stream, api::kStreamNonBlocking), "starting NCCL");
+  }
+
   ~NcclInterconnect() override { close_clique(); }
 
   Identity identity() const override {
@@ -129,10 +137,6 @@ class NcclInterconnect final : public Interconnect {
   }
 
   void join(const Invitation& invitation, int rank, int size) override {
-    // NCCL takes the device of the current context, and memory from outside the pool.
-    Gpu::get().give_back_unused();
-    if (clique.stream == nullptr)
-      check(driver().cuStreamCreate(&clique.stream, api::kStreamNonBlocking), "starting NCCL");
     const HostUnlocked waiting;
     api::Handle communicator = nullptr;
     const auto id = std::bit_cast<api::UniqueId>(invitation);

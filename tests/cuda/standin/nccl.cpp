@@ -143,6 +143,7 @@ Status ncclGetVersion(int* version) {
 }
 
 Status ncclGetUniqueId(UniqueId* id) {
+  if (setting("STEPPE_STANDIN_NCCL_FAILS", 0) == 2) return kNcclSystemError;
   const std::filesystem::path pattern = std::filesystem::temp_directory_path() / "nccl-XXXXXX";
   std::snprintf(id->bytes, sizeof id->bytes, "%s", pattern.c_str());
   return mkdtemp(id->bytes) != nullptr ? 0 : kNcclSystemError;

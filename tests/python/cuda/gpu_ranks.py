@@ -135,6 +135,10 @@ def through_host(reason):
 
 
 def failing_nccl():
+    os.environ["STEPPE_STANDIN_NCCL_FAILS"] = "2"
+    with pytest.raises(sp.DeviceError, match="on rank 0, NCCL failed to start.*STEPPE_NCCL=0"):
+        dist.all_reduce(gpu(X))
+    os.environ["STEPPE_STANDIN_NCCL_FAILS"] = "1"
     with pytest.raises(sp.DeviceError, match="NCCL failed to join.*system error.*STEPPE_NCCL=0"):
         dist.all_reduce(gpu(X))
     through_host("on rank 1, STEPPE_NCCL is 0")

@@ -48,12 +48,14 @@ def test_with_no_nccl_ranks_go_through_the_host(two_ranks, monkeypatch, tmp_path
 
 @needs_mpi
 @on_standin
-def test_nccl_that_fails_to_start_can_be_turned_off(two_ranks, monkeypatch):
-    monkeypatch.setenv("STEPPE_STANDIN_NCCL_FAILS", "1")
+def test_nccl_that_fails_to_start_can_be_turned_off(two_ranks):
     two_ranks("failing_nccl")
 
 
 @on_standin
 def test_a_launchers_processes_take_the_gpus_in_turn():
     script = "print(sp.zeros(2, device='cuda').__dlpack_device__())"
-    assert run_script(script, SLURM_LOCALID="5", STEPPE_STANDIN_DEVICES="3") == "(2, 2)"
+    batch = {"SLURM_LOCALID": "5", "STEPPE_STANDIN_DEVICES": "3"}
+    assert run_script(script, **batch, SLURM_STEP_NUM_TASKS="6") == "(2, 2)"
+    # A batch script has the variable too, and passes it to whatever it starts.
+    assert run_script(script, **batch) == "(2, 0)"
