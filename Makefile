@@ -55,7 +55,7 @@ bench: build $(VENV)/.bench $(VENV)/.mpi $(if $(filter file,$(origin PY_TORCH) $
 	PYTHONPATH=$(CURDIR)/python PY_TORCH=$(PY_TORCH) PY_JAX=$(PY_JAX) PY_ONNX=$(PY_ONNX) \
 	  $(PY) bench/run.py
 
-gpu-check: python $(VENV)/.test $(VENV)/.cuda
+gpu-check: python $(VENV)/.test $(VENV)/.mpi $(VENV)/.cuda
 	$(PY) bench/gpu/check.py $(ARGS)
 
 lint: python $(VENV)/.lint $(VENV)/.mpi $(VENV)/.models

@@ -38,10 +38,12 @@ COUNTS = ["kernels", "NVRTC ms", "peak MB"]
 CACHES = ["STEPPE_CACHE_DIR", "CUDA_CACHE_PATH", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 PROBE = """
+import ctypes
 import steppe as sp
 total = int(sp.arange(4, device="cuda").sum())
 assert total == 6, total
-print(sp._core._cuda.statistics()["device_name"])
+ctypes.CDLL("libcuda.so.1").cuDeviceGetCount(ctypes.byref(count := ctypes.c_int()))
+print(count.value, "x", sp._core._cuda.statistics()["device_name"])
 """
 FAILURE_LINES = 30
 
@@ -159,6 +161,9 @@ class Check:
             if problem:
                 self.failed = True
                 return
+            has_mpi = shutil.which("mpirun") and importlib.util.find_spec("mpi4py")
+            if "tests" in options.stages and (lines[-1].startswith("1 x") or not has_mpi):
+                self.verdicts.append("NCCL: not run, since it needs two GPUs, Open MPI and mpi4py")
         await asyncio.gather(*self.tests())
         if "time" not in options.stages:
             return
