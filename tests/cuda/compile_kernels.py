@@ -58,13 +58,15 @@ def main() -> int:
 
     with ProcessPoolExecutor(args.jobs) as pool:
         for architecture in args.architectures:
+            start = time.perf_counter()
             seconds, errors = zip(*pool.map(compile_kernel, files, [architecture] * len(files)))
+            taken = time.perf_counter() - start
             if failures := list(filter(None, errors)):
                 print(*failures[:SHOWN_FAILURES], sep="\n")
                 print(f"{architecture}: {len(failures)} of {len(files)} kernels failed")
                 return 1
             print(
-                f"{architecture}: compiled {len(files)} kernels in {sum(seconds):.2f} s;",
+                f"{architecture}: compiled {len(files)} kernels in {taken:.2f} s;",
                 f"the median took {statistics.median(seconds) * 1e3:.0f} ms",
                 f"and the slowest {max(seconds):.1f} s",
             )
