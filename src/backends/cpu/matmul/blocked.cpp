@@ -204,6 +204,7 @@ EvenPieces in_panels(const MatmulKernels& kernels, int64_t columns, int64_t coun
 
 /// For a packed `right` that comes from memory and meets few rows. All the rows pass by each
 /// stretch of a panel, and meanwhile the next is fetched, so that arithmetic hides the whole wait.
+/// One stretch of `left` meets every panel in turn, since all of `left` might not stay in L2.
 void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
   const auto& [left, right, out, rows, depth, columns, adds] = product;
   const int64_t bytes = size_of(out.dtype);
@@ -221,19 +222,21 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
               .depth = 0,
               .width = 0,
               .accumulates = false};
-  for (int64_t column = 0; column < columns; column += panel.width) {
-    panel.width = panel_width(kernels, columns - column);
-    panel.right_row_stride = in_whole_vectors(kernels, panel.width);
-    panel.out = out.from(0, column).data;
-    const int64_t line_bytes = panel.right_row_stride * bytes;
-    panel.ahead_step = std::min(ceil_div(line_bytes, tiles), kAlignment);
-    for (int64_t k = 0; k < depth; k += step) {
-      panel.left = left.from(0, k).data;
-      panel.depth = std::min(step, depth - k);
-      panel.accumulates = k > 0;
-      panel.ahead = panel.depth * line_bytes;
+  for (int64_t k = 0; k < depth; k += step) {
+    panel.left = left.from(0, k).data;
+    panel.depth = std::min(step, depth - k);
+    panel.accumulates = k > 0;
+    for (int64_t column = 0; column < columns; column += panel.width) {
+      panel.width = panel_width(kernels, columns - column);
+      panel.right_row_stride = in_whole_vectors(kernels, panel.width);
+      panel.out = out.from(0, column).data;
+      const int64_t line_bytes = panel.right_row_stride * bytes;
+      const int64_t panel_start = column * depth * bytes;
+      panel.right = right.data + panel_start + k * line_bytes;
+      const bool is_last = column + panel.width == columns;
+      panel.ahead = is_last ? panel.depth * line_bytes - panel_start : depth * line_bytes;
+      panel.ahead_step = std::min(ceil_div(line_bytes, tiles), kAlignment);
       kernels.panel[panel.width](panel);
-      panel.right += panel.ahead;
     }
   }
 }
