@@ -37,7 +37,7 @@ bool is_arithmetic(Op op, DType dtype) {
   return is_floating(dtype) && op != Op::Copy && op != Op::Cast && op != Op::Select;
 }
 
-bool takes_series(Op op) { return op >= Op::Exp && op <= Op::Cos; }
+bool takes_series(Op op) { return is_transcendental(op); }
 
 double flops_of(Op op, DimSpan params, Views inputs, const View& output) {
   if (!is_arithmetic(op, output.dtype)) return 0;

@@ -3,19 +3,21 @@
 #include <cstdint>
 #include <string_view>
 
+#include "ir/float_functions.h"
 #include "steppe/base/dtype.h"
 #include "steppe/shape/size.h"
 
 namespace steppe {
 
-// Elementwise primitives: X(enumerator, name, operands, types taken).
+// Elementwise primitives: X(enumerator, name, operands, types taken), and F for each row of
+// `ir/float_functions.h`.
 //
 // Each operand has the result's shape or is a scalar, and all have the result's type, except that
 // Cast takes any, comparisons give bool and Select's first is bool. Results follow NumPy: Maximum,
 // Minimum and Relu pass NaN on, Round goes to even, integers wrap and give 0 when divided by 0.
 // A negative integer power truncates. Threefry is Threefry-2x32-20 of a key and a counter, with
 // each one's first word, and the result's, in the high half. Half types compute in float32.
-#define STEPPE_ELEMENTWISE_OPS(X)           \
+#define STEPPE_ELEMENTWISE_OPS(X, F)        \
   X(Copy, "copy", 1, Any)                   \
   X(Cast, "cast", 1, Any)                   \
   X(Negative, "negative", 1, Number)        \
@@ -26,18 +28,7 @@ namespace steppe {
   X(Ceil, "ceil", 1, Float)                 \
   X(Round, "round", 1, Float)               \
   X(Sqrt, "sqrt", 1, Float)                 \
-  X(Exp, "exp", 1, Float)                   \
-  X(Expm1, "expm1", 1, Float)               \
-  X(Log, "log", 1, Float)                   \
-  X(Log1p, "log1p", 1, Float)               \
-  X(Tanh, "tanh", 1, Float)                 \
-  X(Sigmoid, "sigmoid", 1, Float)           \
-  X(Erf, "erf", 1, Float)                   \
-  X(Erfinv, "erfinv", 1, Float)             \
-  X(Lgamma, "lgamma", 1, Float)             \
-  X(Digamma, "digamma", 1, Float)           \
-  X(Sin, "sin", 1, Float)                   \
-  X(Cos, "cos", 1, Float)                   \
+  STEPPE_FLOAT_FUNCTIONS(F)                 \
   X(Not, "invert", 1, Bits)                 \
   X(Add, "add", 2, Number)                  \
   X(Subtract, "subtract", 2, Number)        \
@@ -61,8 +52,8 @@ namespace steppe {
   X(Select, "where", 3, Any)
 
 enum class Op : uint8_t {
-#define STEPPE_ENUMERATOR(op, name, arity, types) op,
-  STEPPE_ELEMENTWISE_OPS(STEPPE_ENUMERATOR)
+#define STEPPE_ENUMERATOR(op, ...) op,
+  STEPPE_ELEMENTWISE_OPS(STEPPE_ENUMERATOR, STEPPE_ENUMERATOR)
 #undef STEPPE_ENUMERATOR
 
   /// A graph's input. Params: its position.
@@ -164,6 +155,7 @@ enum class Combine : uint8_t { Set, Add, Max };
 enum class Types : uint8_t { Any, Number, Float, Integer, Bits, Int64 };
 
 constexpr bool is_elementwise(Op op) { return op < Op::Input; }
+constexpr bool is_transcendental(Op op) { return op > Op::Sqrt && op < Op::Not; }
 constexpr bool is_comparison(Op op) { return op >= Op::Equal && op <= Op::LessEqual; }
 constexpr bool is_view(Op op) { return op >= Op::Reshape && op <= Op::Slice; }
 constexpr bool is_reduction(Op op) { return op >= Op::Sum && op <= Op::Min; }
@@ -178,7 +170,9 @@ struct ElementwiseInfo {
 
 inline constexpr ElementwiseInfo kElementwiseInfo[] = {
 #define STEPPE_ROW(op, name, arity, types) {name, arity, Types::types},
-    STEPPE_ELEMENTWISE_OPS(STEPPE_ROW)
+#define STEPPE_FLOAT_ROW(op, name, ...) {#name, 1, Types::Float},
+    STEPPE_ELEMENTWISE_OPS(STEPPE_ROW, STEPPE_FLOAT_ROW)
+#undef STEPPE_FLOAT_ROW
 #undef STEPPE_ROW
 };
 

@@ -54,7 +54,7 @@ struct Case {
   /// The reference rounds too, by up to half a unit.
   double ulps() const {
     if (op == Op::FloorDivide) return 1;
-    if (op != Op::Power && (op < Op::Exp || op > Op::Cos)) return 0;
+    if (op != Op::Power && !is_transcendental(op)) return 0;
     if (is_half(type)) return 1;
     // At -0.5 and -2.5 the terms of the reflection formula cancel, and leave 4 bits fewer.
     return op == Op::Lgamma || op == Op::Digamma ? 3 * 16 : 3;

@@ -81,7 +81,7 @@ int64_t cost_of(Op op, DType type) {
   if (op == Op::FloorDivide || op == Op::Remainder) return 64;
   if (op == Op::Power) return 32 * width;
   if (op == Op::Threefry) return 16;
-  if (op >= Op::Exp && op <= Op::Cos) return 6 * width;
+  if (is_transcendental(op)) return 6 * width;
   return op == Op::Sqrt || op == Op::Divide ? 3 * width : width;
 }
 
