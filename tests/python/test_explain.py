@@ -187,7 +187,7 @@ def command(*arguments):
         ("try: signal.raise_signal(signal.SIGTERM)\nexcept: print('caught')", -signal.SIGTERM),
         (
             "import threading\n"
-            "spin = sp.jit(lambda x: sp.while_loop(lambda x: x > 0, lambda x: x * 1.0, x))\n"
+            "spin = sp.jit(lambda x: sp.while_loop(lambda x: x > 0, lambda x: x + 1.0, x))\n"
             "spin(sp.zeros(()))\n"
             "threading.Timer(0.05, signal.raise_signal, [signal.SIGTERM]).start()\n"
             "spin(sp.ones(()))",
