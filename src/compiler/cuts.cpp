@@ -167,7 +167,7 @@ void apply_cut(Plan& plan, const Step& step, const Cut& cut) {
     if (cut.axes[i] == Cut::kAccumulated) operand.role = TileRole::Accumulated;
     if (cut.axes[i] < 0) continue;
     operand.role = TileRole::Sliced;
-    operand.tile_axis = static_cast<int8_t>(cut.axes[i]);
+    operand.tile_axis = static_cast<uint8_t>(cut.axes[i]);
   }
 }
 

@@ -31,7 +31,7 @@ struct Operand {
   /// An Iota that a block program counts out, with no memory behind it.
   bool is_position = false;
   TileRole role = TileRole::Whole;
-  int8_t tile_axis = 0;
+  uint8_t tile_axis = 0;
 };
 
 /// One call into the backend: a block program, or else the primitive of `root`.

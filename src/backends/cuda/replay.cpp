@@ -213,8 +213,7 @@ std::vector<Replayer> stretches_of(const Plan& plan, uint32_t begin, uint32_t en
   for (uint32_t at = begin; at < end;) {
     const uint32_t first = at;
     const bool hosted = needs_host(plan, plan.steps[at]);
-    while (++at < end && needs_host(plan, plan.steps[at]) == hosted) {
-    }
+    while (at < end && needs_host(plan, plan.steps[at]) == hosted) ++at;
     stretches.emplace_back(first, at, !hosted);
   }
   return stretches;
