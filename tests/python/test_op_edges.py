@@ -213,7 +213,21 @@ def test_columns_of_narrow_matrices(columns, dtype):
                 np.testing.assert_array_equal(found, getattr(whole[part], name)(-2))
 
 
-@pytest.mark.parametrize("sizes", [(1, 1, 1), (17, 97, 33), (3, 140_000, 2), (50, 5, 47)])
+@pytest.mark.parametrize("length", [2, 3, 4, 5, 8, 9, 17, 96, 97, 192, 193])
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+def test_short_rows(length, dtype):
+    rng = np.random.default_rng(length)
+    for shape in (15, length), (2003, length), (3, 37, length):
+        whole = rng.integers(0, 20, shape).astype(dtype)
+        if dtype != "uint8":
+            whole[..., ::7, -1] = np.nan
+        for part in np.s_[...], np.s_[..., ::-2, :], np.s_[..., ::2]:
+            for name in "sum", "max", "argmax":
+                found = getattr(sp.array(whole)[part], name)(-1)
+                np.testing.assert_array_equal(found, getattr(whole[part], name)(-1))
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (17, 97, 33), (3, 280_001, 2), (50, 5, 47)])
 def test_integer_products_wrap_in_every_layout(sizes):
     rng = np.random.default_rng(0)
     a, b = rng.integers(-(2**62), 2**62, sizes[:2]), rng.integers(-(2**62), 2**62, sizes[1:])

@@ -1,5 +1,6 @@
 // The scan kernel finds the best row in each of a few adjacent columns. Those are either lines that
-// lie side by side, or a contiguous run of fewer lines, cut into rows.
+// lie side by side, short lines that are copied so, or a contiguous run of fewer lines, cut into
+// rows.
 
 #include "backends/cpu/argmax.h"
 
@@ -8,6 +9,7 @@
 
 #include "backends/cpu/axes.h"
 #include "backends/cpu/ranges.h"
+#include "backends/cpu/simd/kernels.h"
 #include "backends/cpu/simd/scans.h"
 #include "backends/cpu/sort_key.h"
 #include "base/host.h"
@@ -22,6 +24,8 @@ constexpr int64_t kTaskElements = 1 << 16;
 constexpr int64_t kMaxLineElements = 1 << 24;
 /// Steps along a line between polls: at most about 2 ms.
 constexpr int64_t kStepsPerPoll = 1 << 18;
+/// Up to this length, transposing a line costs less than comparing its columns' winners.
+constexpr int64_t kShortLine = 192;
 
 template <class T>
 class Scanner {
@@ -31,7 +35,8 @@ class Scanner {
         flip_(largest ? 0 : ~Key{0}),
         length_(input.shape.back()),
         stride_(input.strides.back()),
-        scan_(scan_kernel(input.dtype)) {}
+        scan_(scan_kernel(input.dtype)),
+        move_(move_kernel(input.dtype)) {}
 
   /// For fewer than `kScanColumns` lines that start at adjacent elements, which are fast if they
   /// leave no gaps.
@@ -86,6 +91,21 @@ class Scanner {
     });
   }
 
+  /// For short lines that start `gap` apart. Returns how many it did: as many whole groups as fit.
+  int64_t transposed(const T* lines, int64_t count, int64_t gap, int64_t* positions) const {
+    if (length_ > kShortLine) return 0;
+    alignas(64) std::array<T, kShortLine * kScanColumns> copy;
+    const int64_t whole = count / kScanColumns * kScanColumns;
+    const int64_t most = kShortLine / length_ * kScanColumns;
+    for (int64_t i = 0; i < whole; i += most) {
+      const int64_t width = std::min(most, whole - i);
+      move_(copy.data(), {width, 1}, lines + i * gap, {stride_, gap}, length_, width);
+      for (int64_t j = 0; j < width; j += kScanColumns)
+        scan_(positions + i + j, &copy[j], length_, width, largest_);
+    }
+    return whole;
+  }
+
  private:
   using Key = decltype(key_of(T{}));
 
@@ -115,6 +135,7 @@ class Scanner {
   int64_t length_;
   int64_t stride_;
   ScanKernel scan_;
+  MoveKernel move_;
 };
 
 template <class T>
@@ -136,6 +157,7 @@ void argmax_as(bool largest, const View& input, const View& output) {
       for (; group > 1 && j + group <= count; j += group)
         scanner.side_by_side(first + j, positions + j);
       if (group == 1) {
+        j = scanner.transposed(first, count, outer.stride(), positions);
         for (; j < count; ++j) scanner.interleaved(first + j * outer.stride(), 1, positions + j);
       } else if (const int64_t rest = count - j, back = group - rest; rest > 0) {
         // If the run reaches far enough back, some lines before the rest make up a whole group.

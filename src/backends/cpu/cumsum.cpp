@@ -20,6 +20,9 @@ constexpr int64_t kColumns = 512;
 /// Steps along the axis between polls: at most about 2 ms.
 constexpr int64_t kSumsPerPoll = 1 << 12;
 
+/// A lone sum waits for each addition, so this many lines along the last axis advance together.
+constexpr int kChains = 4;
+
 /// Lines that lie side by side, with strides in elements.
 struct Lines {
   int64_t length;
@@ -53,6 +56,17 @@ void sum_lines(const T* from, T* to, Lines lines) {
   }
 }
 
+/// For `kChains` lines whose results follow one another, and that are too short to need a poll.
+template <class T, class Sum>
+void sum_chains(const T* from, T* to, int64_t length, int64_t step, int64_t gap) {
+  std::array<Sum, kChains> sums = {};
+  for (int64_t i = 0; i < length; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kChains; ++j)
+      to[j * length + i] = static_cast<T>(sums[j] += from[j * gap + i * step]);
+  }
+}
+
 template <class T, class Sum = T>
 void cumsum_as(int axis, const View& input, const View& output) {
   const Axes outer(input, 0, axis);
@@ -67,7 +81,13 @@ void cumsum_as(int axis, const View& input, const View& output) {
   parallel_for(outers.count() * columns.count(), workers, [&](int64_t task, int /*worker*/) {
     const Range my_outers = outers[task / columns.count()];
     const Range my_columns = columns[task % columns.count()];
-    for (int64_t o = my_outers.begin; o < my_outers.end; ++o) {
+    int64_t o = my_outers.begin;
+    const bool chains = inner.count() == 1 && outer.is_one_run();
+    for (; chains && o + kChains <= my_outers.end; o += kChains) {
+      sum_chains<T, Sum>(input.data<T>() + outer.offset(o), output.data<T>() + o * length, length,
+                         input.strides[axis], outer.stride());
+    }
+    for (; o < my_outers.end; ++o) {
       for (int64_t j = my_columns.begin; j < my_columns.end;) {
         const auto [offset, count] = inner.run(j, my_columns.end);
         sum_lines<T, Sum>(input.data<T>() + outer.offset(o) + offset,

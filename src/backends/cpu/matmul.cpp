@@ -22,8 +22,8 @@ constexpr int64_t kMinSliceDepth = 128;
 constexpr int64_t kMaxDotRows = 16;
 /// The cost of choosing a method and calling its kernel, about 40 ns, in `Product::work`'s units.
 constexpr double kCallWork = 2048;
-/// Scalar int64 arithmetic takes this many times as long as `Product::work` assumes.
-constexpr double kIntegerSlowdown = 32;
+/// Arithmetic in int64 takes this many times as long as `Product::work` assumes.
+constexpr double kIntegerSlowdown = 4;
 
 /// The last two axes of a view.
 Matrix matrix_of(const View& view) {

@@ -238,8 +238,12 @@ TEST(Matmul, PassesOnNaNAndInfinityAndNothingElse) {
 }
 
 TEST(Matmul, WrapsIntegers) {
-  for (const Order order : kOrders) expect_agreement(product({7, 9, 11}, int64, order, order));
-  expect_agreement(product({3, 300, 300}, int64));
+  for (const std::string& name : cpu::instruction_sets()) {
+    cpu::use_instruction_set(name);
+    for (const Order order : kOrders) expect_agreement(product({7, 9, 11}, int64, order, order));
+    expect_agreement(product({3, 300, 300}, int64));
+  }
+  cpu::use_instruction_set("");
 }
 
 TEST(Matmul, PacksOnlyWhereThatGains) {

@@ -53,6 +53,7 @@ TEST(ArgSort, MatchesTheReference) {
   for (const DType dtype : {bool_, uint8, uint32, int32, int64, float32, float64}) {
     for (const bool descending : {false, true}) {
       for (const Order order : kOrders) {
+        expect_agreement(argsort(Tensor::random(dtype, {2, 35, 11}, order), descending, 1));
         for (const int64_t length : {0, 1, 20, 100}) {
           expect_agreement(
               argsort(Tensor::random(dtype, {2, 2, length}, order), descending, length));

@@ -1,67 +1,106 @@
-// Most processors multiply 64-bit integers no faster in vectors than one at a time, so the aim here
-// is one scalar multiplication a cycle, whatever the strides.
+// Products of 64-bit integers, which wrap. Blocks of both operands are copied so that their terms
+// are contiguous, whatever the strides, and each result is then a dot product.
 
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/highway.h"
 #include "backends/cpu/matmul/methods.h"
+#include "backends/cpu/simd/kernels.h"
 #include "base/host.h"
 #include "base/thread_pool.h"
 
-namespace steppe::cpu {
-namespace {
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/matmul/integers.cpp"
+#include <hwy/foreach_target.h>
 
-/// A block's rows and columns, each of `kStretch` terms, stay in L1 together.
-constexpr int64_t kSide = 16;
-constexpr int64_t kStretch = 96;
-/// About 50 µs of multiply-adds.
-constexpr int64_t kTaskTerms = 1 << 17;
+#include "backends/cpu/simd/lanes-inl.h"
 
+HWY_BEFORE_NAMESPACE();
+namespace steppe::cpu::HWY_NAMESPACE {
+namespace integers {
+
+/// A block's columns, each of `kStretch` terms, stay in L1.
+constexpr int64_t kSide = 24;
+constexpr int64_t kStretch = 128;
+
+using D = hn::CappedTag<uint64_t, 8>;
+constexpr auto kWidth = static_cast<int64_t>(kLanes<D>);
 using Lines = std::array<std::array<uint64_t, kStretch>, kSide>;
 
-/// An odd count is made even with zeros.
-void copy_rows(const Matrix& from, int64_t count, int64_t terms, Lines& lines) {
-  for (int64_t i = 0; i < count; ++i) {
-    const uint64_t* row = from.from(i, 0).elements<uint64_t>();
-    for (int64_t k = 0; k < terms; ++k) lines[i][k] = row[k * from.column_stride];
+/// Few processors multiply 64-bit lanes quickly. Modulo 2^64, a product is that of the low halves
+/// plus 2^32 times those of a low half and a high one, of which 32 bits are then enough.
+class Dot {
+ public:
+#if HWY_TARGET == HWY_SCALAR
+  HWY_INLINE void add(Vec<D> a, Vec<D> b) { total_ += GetLane(a) * GetLane(b); }
+  HWY_INLINE uint64_t total() const { return total_; }
+
+ private:
+  uint64_t total_ = 0;
+#else
+  HWY_INLINE Dot() : low_(Zero(D())), crossed_(Zero(Halves())) {}
+
+  HWY_INLINE void add(Vec<D> a, Vec<D> b) {
+    const Halves d;
+    low_ = Add(low_, MulEven(BitCast(d, a), BitCast(d, b)));
+    crossed_ = Add(crossed_, Mul(BitCast(d, a), Reverse2(d, BitCast(d, b))));
   }
-  if (count % 2 != 0) std::fill_n(lines[count].begin(), terms, 0);
+  HWY_INLINE uint64_t total() const {
+    const auto both = BitCast(D(), Add(crossed_, Reverse2(Halves(), crossed_)));
+    return GetLane(SumOfLanes(D(), Add(low_, hn::ShiftLeft<32>(both))));
+  }
+
+ private:
+  using Halves = hn::Repartition<uint32_t, D>;
+  Vec<D> low_;
+  Vec<Halves> crossed_;
+#endif
+};
+
+/// Zeros make the count even, and the rows whole vectors.
+HWY_INLINE void copy_rows(const Matrix& from, int64_t count, int64_t terms, Lines& lines) {
+  for (int64_t i = 0; i < count; ++i) Store(Zero(D()), D(), &lines[i][(terms - 1) & -kWidth]);
+  move_kernel(int64)(lines.data(), {kStretch, 1}, from.data, {from.row_stride, from.column_stride},
+                     count, terms);
+  if (count % 2 != 0) std::fill_n(lines[count].begin(), round_up(terms, kWidth), 0);
 }
 
-void add_block(const Product& product, bool is_first) {
+/// For at most `kSide` rows and columns.
+void multiply_block(const Product& product, bool is_first) {
   const auto& [left, right, out, rows, depth, columns, adds] = product;
-  Lines a;
-  Lines b;
-  std::array<std::array<uint64_t, kSide>, kSide> sums = {};
-  for (int64_t first = 0; first < depth; first += kStretch) {
+  alignas(64) Lines a;
+  alignas(64) Lines b;
+  for (int64_t first = 0; first < depth; first += kStretch, is_first = false) {
     const int64_t terms = std::min(kStretch, depth - first);
     copy_rows(left.from(0, first), rows, terms, a);
     copy_rows(right.from(first, 0).transposed(), columns, terms, b);
     for (int64_t i = 0; i < rows; i += 2) {
       for (int64_t j = 0; j < columns; j += 2) {
-        std::array<uint64_t, 4> tile = {};
+        Dot tile[4];
+        for (int64_t k = 0; k < terms; k += kWidth) {
 #pragma GCC unroll 4
-        for (int64_t k = 0; k < terms; ++k) {
-          tile[0] += a[i][k] * b[j][k];
-          tile[1] += a[i][k] * b[j + 1][k];
-          tile[2] += a[i + 1][k] * b[j][k];
-          tile[3] += a[i + 1][k] * b[j + 1][k];
+          for (int at = 0; at < 4; ++at)
+            tile[at].add(Load(D(), &a[i + at / 2][k]), Load(D(), &b[j + at % 2][k]));
         }
-        for (int at = 0; at < 4; ++at) sums[i + at / 2][j + at % 2] += tile[at];
+#pragma GCC unroll 4
+        for (int at = 0; at < 4; ++at) {
+          if (i + at / 2 == rows || j + at % 2 == columns) continue;
+          uint64_t& sum = out.elements<uint64_t>()[(i + at / 2) * out.row_stride + j + at % 2];
+          sum = (is_first ? 0 : sum) + tile[at].total();
+        }
       }
     }
   }
-  for (int64_t i = 0; i < rows; ++i) {
-    uint64_t* row = out.from(i, 0).elements<uint64_t>();
-    for (int64_t j = 0; j < columns; ++j) row[j] = (is_first ? 0 : row[j]) + sums[i][j];
-  }
 }
 
-}  // namespace
+}  // namespace integers
 
-void multiply_integers(const Product& product) {
-  const Pieces rows(product.rows, kSide);
-  const Pieces columns(product.columns, kSide);
+void multiply_integer_blocks(const Product& product) {
+  /// About 50 µs of multiply-adds.
+  constexpr int64_t kTaskTerms = 1 << 18;
+  const Pieces rows(product.rows, integers::kSide);
+  const Pieces columns(product.columns, integers::kSide);
   const Pieces terms(product.depth, kTaskTerms);
   const Pieces blocks(rows.count() * columns.count(),
                       kTaskTerms / (rows.size() * columns.size() * terms.size()));
@@ -69,11 +108,25 @@ void multiply_integers(const Product& product) {
     if (stretch > 0) poll_interrupt();
     const Product slice = product.slice(terms[stretch], product.out);
     parallel_for(blocks.count(), [&](int64_t task) {
-      for (int64_t at = blocks[task].begin; at < blocks[task].end; ++at)
-        add_block(slice.block(rows[at / columns.count()], columns[at % columns.count()]),
-                  stretch == 0);
+      for (int64_t at = blocks[task].begin; at < blocks[task].end; ++at) {
+        integers::multiply_block(
+            slice.block(rows[at / columns.count()], columns[at % columns.count()]), stretch == 0);
+      }
     });
   }
 }
 
+}  // namespace steppe::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace steppe::cpu {
+
+HWY_EXPORT(multiply_integer_blocks);
+
+void multiply_integers(const Product& product) {
+  HWY_DYNAMIC_DISPATCH(multiply_integer_blocks)(product);
+}
+
 }  // namespace steppe::cpu
+#endif

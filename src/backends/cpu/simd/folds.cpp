@@ -24,7 +24,7 @@ class Folds {
     auto* const results = static_cast<T*>(out);
     const auto* const first = static_cast<const T*>(matrix);
     size_t row = 0;
-    if constexpr (kWidth >= 4) {
+    if constexpr (kWidth > 1) {
       // Whole vectors may run on into the following rows, if there are no gaps between those.
       const bool dense = stride == static_cast<int64_t>(columns);
       for (; row + 4 <= rows; row += 4) {
@@ -65,6 +65,8 @@ class Folds {
   using D = ScalableTag<T>;
   using V = Vec<D>;
   static constexpr size_t kWidth = kLanes<D>;
+  /// The rows whose results `join_halves` can gather in one vector.
+  static constexpr size_t kTogether = std::min<size_t>({4, 16 / sizeof(T), kWidth});
   /// This also bounds the length of a chain of additions.
   static constexpr size_t kLeastSideBySide = 8;
   /// Past this, the processor cannot overlap the single chains of successive rows.
@@ -82,13 +84,28 @@ class Folds {
 
   static HWY_INLINE V join(V a, V b) { return Formula<op>::apply(D(), a, b); }
 
-  /// Joins neighboring lanes: those of `a` fill the lower half, and those of `b` the upper.
-  static HWY_INLINE V join_pairs(V a, V b) {
+  /// Within each 16 bytes, where shuffles are cheap, joins the halves of `a` and those of `b`. The
+  /// results alternate.
+  static HWY_INLINE V join_halves(V a, V b) {
 #if HWY_TARGET == HWY_SCALAR
     return join(a, b);
 #else
-    return join(ConcatEven(D(), b, a), ConcatOdd(D(), b, a));
+    return join(InterleaveLower(D(), a, b), InterleaveUpper(D(), a, b));
 #endif
+  }
+
+  /// Joins the lanes that are a multiple of `kCount` apart, and writes the first `count` results.
+  template <size_t kCount, class Tag>
+  static HWY_INLINE void write_joined(Tag d, Vec<Tag> lanes, T* out, size_t count) {
+    if constexpr (kLanes < Tag >> kCount) {
+      const hn::Half<Tag> half;
+      const auto joined = Formula<op>::apply(half, LowerHalf(half, lanes), UpperHalf(half, lanes));
+      write_joined<kCount>(half, joined, out, count);
+    } else if (count == 1) {
+      *out = GetLane(lanes);
+    } else {
+      StoreU(lanes, d, out);
+    }
   }
 
   /// The elements of a row after its last whole vector, and the identity in the other lanes.
@@ -117,12 +134,12 @@ class Folds {
       c = join(c, LoadU(d, row + 2 * stride + i));
       e = join(e, LoadU(d, row + 3 * stride + i));
     }
-    V all = join_pairs(join_pairs(a, b), join_pairs(c, e));
-#pragma GCC unroll 4
-    for (size_t each = kWidth / 4; each > 1; each /= 2) all = join_pairs(all, all);
-    HWY_ALIGN T lanes[kWidth];
-    Store(all, d, lanes);
-    std::copy_n(lanes, 4, out);
+    if constexpr (kTogether == 2) {
+      write_joined<2>(d, join_halves(a, b), out, 2);
+      write_joined<2>(d, join_halves(c, e), out + 2, 2);
+    } else {
+      write_joined<4>(d, join_halves(join_halves(a, c), join_halves(b, e)), out, 4);
+    }
   }
 
   /// Sums a short row in the same order as `fold_four_rows`, so that equal rows give equal bits.
@@ -146,8 +163,10 @@ class Folds {
       a = join(a, join(join(b, c), join(e, f)));
     }
     for (; i + kWidth <= columns; i += kWidth) a = join(a, LoadU(d, row + i));
-    for (size_t each = kWidth; each > 1; each /= 2) a = join_pairs(a, a);
-    return GetLane(a);
+    for (size_t each = kTogether; each > 1; each /= 2) a = join_halves(a, a);
+    T total;
+    write_joined<kTogether>(d, a, &total, 1);
+    return total;
   }
 
   static HWY_NOINLINE void fold_columns(T* out, const T* first, size_t rows, size_t columns,

@@ -67,14 +67,29 @@ HWY_INLINE void move_rows(D d, Move<TFromD<D>> m) {
     if (m.columns < kWidth) return move_rows<kStep>(hn::Half<D>(), m);
   }
   const int64_t last = m.columns - kWidth;
+  if (last <= kWidth) {
+    // A loop along so short a row would cost more than its stores.
+#pragma GCC unroll 2
+    for (int64_t r = 0; r < m.rows; ++r) {
+      auto* const to = m.to + r * m.to_strides.row;
+      const auto* const from = m.from + r * m.from_strides.row;
+      const auto start = load_along<kStep>(d, from, 0);
+      const auto end = load_along<kStep>(d, from, last);
+      StoreU(start, d, to);
+      StoreU(end, d, to + last);
+    }
+    return;
+  }
   for (int64_t r = 0; r < m.rows; ++r) {
     auto* const to = m.to + r * m.to_strides.row;
     const auto* const from = m.from + r * m.from_strides.row;
     const auto end = load_along<kStep>(d, from, last);
-#pragma GCC unroll 4
-    for (int64_t c = 0; c < last; c += kWidth) {
+    int64_t c = 0;
+    for (; c + kWidth < last; c += 2 * kWidth) {
       StoreU(kStep == 0 ? end : load_along<kStep>(d, from, c), d, to + c);
+      StoreU(kStep == 0 ? end : load_along<kStep>(d, from, c + kWidth), d, to + c + kWidth);
     }
+    if (c < last) StoreU(kStep == 0 ? end : load_along<kStep>(d, from, c), d, to + c);
     StoreU(end, d, to + last);
   }
 }
