@@ -27,10 +27,11 @@ class Folds {
     if constexpr (kWidth > 1) {
       // Whole vectors may run on into the following rows, if there are no gaps between those.
       const bool dense = stride == static_cast<int64_t>(columns);
+      const bool streams = dense && rows * columns >= kStreamed;
       for (; row + 4 <= rows; row += 4) {
         const bool may_overrun = dense && (rows - row - 3) * columns >= kWidth;
         fold_four_rows(results + row, first + static_cast<int64_t>(row) * stride, columns, stride,
-                       may_overrun);
+                       may_overrun, streams);
       }
     }
     for (; row < rows; ++row) {
@@ -71,6 +72,20 @@ class Folds {
   static constexpr size_t kLeastSideBySide = 8;
   /// Past this, the processor cannot overlap the single chains of successive rows.
   static constexpr size_t kLongRow = 16 * kWidth;
+
+  /// So many elements were not just computed, and are likely to come from a far cache.
+  static constexpr size_t kStreamed = 4096;
+  static constexpr size_t kAheadBytes = 2048;
+
+  /// Asks for the four vectors that a later turn will load.
+  static HWY_INLINE void prefetch_turn(const T* now) {
+#pragma GCC unroll 4
+    for (size_t line = 0; line < 4 * sizeof(V); line += 64) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
+      __builtin_prefetch(
+          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(now) + kAheadBytes + line));
+    }
+  }
 
   static constexpr T identity() {
     using Limits = std::numeric_limits<T>;
@@ -122,13 +137,14 @@ class Folds {
 
   /// The rows share the steps across lanes, which dominate when they are short.
   static HWY_INLINE void fold_four_rows(T* out, const T* row, size_t columns, int64_t stride,
-                                        bool may_overrun) {
+                                        bool may_overrun, bool streams) {
     const D d;
     V a = load_rest(row, columns, may_overrun);
     V b = load_rest(row + stride, columns, may_overrun);
     V c = load_rest(row + 2 * stride, columns, may_overrun);
     V e = load_rest(row + 3 * stride, columns, may_overrun);
     for (size_t i = 0; i + kWidth <= columns; i += kWidth) {
+      if (streams) prefetch_turn(row + 4 * i);
       a = join(a, LoadU(d, row + i));
       b = join(b, LoadU(d, row + stride + i));
       c = join(c, LoadU(d, row + 2 * stride + i));
@@ -155,6 +171,7 @@ class Folds {
       V e = b;
       V f = b;
       for (; i + 4 * kWidth <= end; i += 4 * kWidth) {
+        if (columns >= kStreamed) prefetch_turn(row + i);
         b = join(b, LoadU(d, row + i));
         c = join(c, LoadU(d, row + i + kWidth));
         e = join(e, LoadU(d, row + i + 2 * kWidth));
