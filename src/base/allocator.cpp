@@ -23,12 +23,13 @@ void* allocate_small(int64_t bytes) {
 
 }  // namespace
 
-Memory::Memory(int64_t bytes) : capacity_(bytes) {
+Memory::Memory(int64_t bytes, Tenure tenure) : capacity_(bytes) {
   if (is_large(bytes)) {
-    const BlockCache::Block block = ProcessWide<BlockCache>()->take(bytes);
+    const BlockCache::Block block = ProcessWide<BlockCache>()->take(bytes, tenure);
     block_ = block.data;
     capacity_ = block.bytes;
-    if (events::Sink* sink = events::sink()) sink->allocated(block_, capacity_);
+    if (events::Sink* sink = events::sink())
+      sink->allocated(block_, tenure == Tenure::Brief ? bytes : capacity_);
   } else {
     block_ = bytes >= 0 ? allocate_small(bytes) : nullptr;
     if (block_ == nullptr) fail<MemoryError>("allocate", "cannot allocate {} bytes", bytes);

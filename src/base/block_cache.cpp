@@ -18,6 +18,8 @@ constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kMostCachedBytes = int64_t{4} << 30;
 // A cached block up to two classes larger, a quarter at most, beats faulting in a new one.
 constexpr int kLargerClasses = 2;
+// A brief use takes any block up to this size, which bounds the memory that it keeps from others.
+constexpr int64_t kMostLentBytes = int64_t{64} << 20;
 
 int64_t whole_pages(int64_t bytes) { return round_up(bytes, sysconf(_SC_PAGESIZE)); }
 
@@ -79,12 +81,12 @@ int BlockCache::class_of(int64_t bytes) {
   return (doubling - 1) * kClassesPerDoubling + static_cast<int>(bytes / step);
 }
 
-BlockCache::Block BlockCache::take(int64_t bytes) {
+BlockCache::Block BlockCache::take(int64_t bytes, Tenure tenure) {
   if (bytes > memory_bytes_ - live_) {
     fail<MemoryError>("allocate", "{} do not fit in memory: this process may use {} and holds {}",
                       in_gibibytes(bytes), in_gibibytes(memory_bytes_), in_gibibytes(live_));
   }
-  const Block block = find_or_map(bytes);
+  const Block block = find_or_map(bytes, tenure);
   live_ += block.bytes;
   peak_ = std::max(peak_, live_);
   // A new block has no pages yet, so the old ones leave before it costs anything.
@@ -92,10 +94,12 @@ BlockCache::Block BlockCache::take(int64_t bytes) {
   return block;
 }
 
-BlockCache::Block BlockCache::find_or_map(int64_t bytes) {
+BlockCache::Block BlockCache::find_or_map(int64_t bytes, Tenure tenure) {
   const int64_t rounded = kExactBlocks ? bytes : round_to_class(bytes);
   const int first = class_of(rounded);
-  for (int index = first; index <= first + kLargerClasses; ++index) {
+  const int last =
+      std::max(first + kLargerClasses, tenure == Tenure::Brief ? class_of(kMostLentBytes) : 0);
+  for (int index = first; index <= last; ++index) {
     // The newest is the likeliest to be in the processor's cache.
     if (Idle* idle = shelves_[index].newest) return unshelve(idle);
   }

@@ -41,7 +41,7 @@ class BlockCache {
   BlockCache& operator=(const BlockCache&) = delete;
 
   /// A block of at least `bytes`, which is at least `kLeastBytes`. Throws MemoryError.
-  Block take(int64_t bytes);
+  Block take(int64_t bytes, Tenure tenure = Tenure::Lasting);
   void give_back(Block block);
 
   MemoryUse use() const { return {live_, cached_}; }
@@ -64,7 +64,7 @@ class BlockCache {
   static int class_of(int64_t bytes);
   static int64_t round_to_class(int64_t bytes);
 
-  Block find_or_map(int64_t bytes);
+  Block find_or_map(int64_t bytes, Tenure tenure);
   Block unshelve(Idle* idle);
   void shrink_to(int64_t cached_bytes);
 

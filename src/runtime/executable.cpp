@@ -25,7 +25,7 @@ class Venue {
       : frame_(frame), accelerator_(frame.plan.backend->accelerator()) {
     find_inputs(inputs);
     if (accelerator_ == nullptr) {
-      arena_ = Memory(frame.binding.arena_bytes());
+      arena_ = Memory(frame.binding.arena_bytes(), Tenure::Brief);
       frame.arena = arena_.data();
       return;
     }

@@ -70,6 +70,19 @@ TEST_F(Recycling, ARepeatedStepTakesNoPageFaults) {
   EXPECT_LT(page_faults() - before, 30);
 }
 
+TEST_F(Recycling, OnlyABriefUseTakesAMuchLargerBlock) {
+  BlockCache cache(int64_t{64} << 30);
+  const auto bytes_given = [&](int64_t bytes, Tenure tenure) {
+    const BlockCache::Block block = cache.take(bytes, tenure);
+    cache.give_back(block);
+    return block.bytes;
+  };
+  bytes_given(128 * kMebibyte, Tenure::Lasting);
+  EXPECT_EQ(bytes_given(8 * kMebibyte, Tenure::Brief), 8 * kMebibyte);
+  EXPECT_EQ(bytes_given(kMebibyte, Tenure::Brief), 8 * kMebibyte);
+  EXPECT_EQ(bytes_given(kMebibyte, Tenure::Lasting), kMebibyte);
+}
+
 TEST_F(Recycling, AThousandSizesLevelOffAtTheLargest) {
   BlockCache cache(int64_t{64} << 30);
   std::mt19937 random(0);
