@@ -106,6 +106,9 @@ struct ArrayData {
   [[noreturn]] static void fail_undefined();
 };
 
+/// The device of a stored array. `Array::device` also asks the transforms, in a later layer.
+inline Device stored_on(const Array& array) { return ArrayData::of(array).device; }
+
 /// A stored array over `buffer`.
 Array make_array(std::shared_ptr<Buffer> buffer, DType dtype, Layout layout);
 /// A contiguous stored array whose elements the caller must write before sharing it.

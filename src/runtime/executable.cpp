@@ -34,7 +34,7 @@ class Venue {
     frame.arena = turn_->arena(end + std::ssize(inputs) * size_of(int64));
     std::vector<int64_t> scalars;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (inputs[i].device() != Device::Cpu) continue;
+      if (stored_on(inputs[i]) != Device::Cpu) continue;
       std::byte* address = frame.arena + end + scalars.size() * sizeof(int64_t);
       std::memcpy(&scalars.emplace_back(), std::exchange(frame.inputs[i], address),
                   size_of(inputs[i].dtype()));
@@ -191,13 +191,13 @@ void Executable::make_ready(std::span<const int64_t> symbols, Arrays& inputs) co
   if (prologue_) {
     Arrays scalars;
     std::ranges::copy_if(inputs, std::back_inserter(scalars), [](const Array& input) {
-      return input.device() == Device::Cpu && input.ndim() == 0;
+      return stored_on(input) == Device::Cpu && input.ndim() == 0;
     });
     scalars = prologue_->run(symbols, std::move(scalars), {});
     std::ranges::move(scalars, std::back_inserter(inputs));
   }
   for (Array& input : inputs) {
-    if (input.device() != device && input.ndim() > 0) input = transfer(input, device);
+    if (stored_on(input) != device && input.ndim() > 0) input = transfer(input, device);
   }
   for (const uint32_t index : plan_.contiguous_inputs) {
     if (!ArrayData::of(inputs[index]).layout.contiguous())
@@ -246,7 +246,7 @@ Arrays Executable::run(std::span<const int64_t> symbols, Arrays inputs,
   const bool placed = any_stays_on_host(inputs);
   // Where each output belongs.
   SmallVector<Device, 32> devices(plan_.graph.outputs.size(), device);
-  for (const Update& update : updates_) devices[update.output] = inputs[update.input].device();
+  for (const Update& update : updates_) devices[update.output] = stored_on(inputs[update.input]);
   make_ready(symbols, inputs);
   const std::shared_ptr<const Binding> binding = bind(symbols, inputs);
   if (device == Device::Cpu && binding->work() >= kWorthUnlocking) require_room(*binding, inputs);
@@ -260,7 +260,7 @@ Arrays Executable::run(std::span<const int64_t> symbols, Arrays inputs,
 
   // Only now is it known who holds the old values: a signal handler may have just read them.
   for (size_t i = 0; i < homes.size(); ++i) {
-    if (homes[i]->device() == device) results.offer(updates_[i], *homes[i]);
+    if (stored_on(*homes[i]) == device) results.offer(updates_[i], *homes[i]);
   }
   results.allocate([](const Storage& /*storage*/) { return true; });
   Arrays outputs;
@@ -269,7 +269,7 @@ Arrays Executable::run(std::span<const int64_t> symbols, Arrays inputs,
   for (const NodeId node : plan_.graph.outputs) {
     Array output = owned(results.output(node));
     ArrayData::edit(output).placed = placed;
-    const bool rises = output.device() == Device::Cpu && devices[outputs.size()] != Device::Cpu;
+    const bool rises = stored_on(output) == Device::Cpu && devices[outputs.size()] != Device::Cpu;
     outputs.push_back(rises ? transfer(output, device) : std::move(output));
   }
   for (const Update& update : updates_) {
@@ -281,7 +281,7 @@ Arrays Executable::run(std::span<const int64_t> symbols, Arrays inputs,
   venue.commit();
   for (const Update& update : updates_) {
     Array& value = outputs[update.output];
-    if (value.device() != devices[update.output]) value = transfer(value, Device::Cpu);
+    if (stored_on(value) != devices[update.output]) value = transfer(value, Device::Cpu);
   }
   return outputs;
 }

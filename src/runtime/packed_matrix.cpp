@@ -21,7 +21,7 @@ Array PackedMatrix::pack(const Plan& plan, const Weight& weight, const Array& ma
   const Uninterruptible atomic;
   auto packed = std::make_shared<const PackedMatrix>(*plan.backend, matrix, weight.transposed);
   Layout layout = Layout::row_major(packed->shape_);
-  Array result = make_array(std::make_shared<Buffer>(std::move(packed), matrix.device()),
+  Array result = make_array(std::make_shared<Buffer>(std::move(packed), stored_on(matrix)),
                             matrix.dtype(), std::move(layout));
   ArrayData::edit(result).placed = ArrayData::of(matrix).placed;
   ArrayData::edit(result).weak = matrix.is_weak();

@@ -23,6 +23,9 @@ inline constexpr size_t kBatch = kVectors * kLanes<D>;
 
 /// The high and the low halves of a batch of int64s.
 struct Words {
+  // NOLINTNEXTLINE(modernize-use-equals-default): an implicit one would lack NEON's attributes.
+  HWY_INLINE Words() {}
+
   Vec<D> first[kVectors];
   Vec<D> second[kVectors];
 };
