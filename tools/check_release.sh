@@ -113,7 +113,8 @@ check_aarch64() {
       nlohmann-json3-dev libxxhash-dev
     for package in ./*.deb; do dpkg-deb --extract "$package" root; done
   fi
-  test_kernels -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  # qemu 7.2 itself aborts when the child of a fork starts a thread.
+  GTEST_FILTER='-Fork.*' test_kernels -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$PWD/root/usr" \
     -DCMAKE_CROSSCOMPILING_EMULATOR='qemu-aarch64;-L;/usr/aarch64-linux-gnu'
 }
