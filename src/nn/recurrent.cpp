@@ -10,6 +10,7 @@
 #include "steppe/ops/linalg.h"
 #include "steppe/ops/manipulation.h"
 #include "steppe/ops/sorting.h"
+#include "steppe/transforms/grad.h"
 
 namespace steppe::nn {
 namespace {
@@ -142,6 +143,18 @@ Array checked_lengths(std::string_view name, const Array& lengths, Size steps, c
                            {{plain(astype(lengths, int64))}, 0, Negatives::RefuseLength});
 }
 
+/// Permutes the second axis. The gradient gathers too, where `take`'s would add into zeros.
+Array permuted(const Array& x, const Array& order) {
+  const Function run = [](const Arrays& in) { return Arrays{take(in[0], in[1], 1)}; };
+  const auto forward = [run](const Arrays& in) {
+    const Function backward = [run, order = in[1]](const Arrays& cotangents) {
+      return Arrays{run({cotangents[0], argsort(order)})[0], Array()};
+    };
+    return std::pair(run(in), backward);
+  };
+  return custom_vjp(run, forward)({x, order})[0];
+}
+
 /// Sequences of uneven length. They are taken longest first, so that at each step those that have
 /// ended come last and are skipped.
 class Uneven {
@@ -156,9 +169,9 @@ class Uneven {
   /// Whether each step is within its sequence, in shape (steps, ...batch).
   const Array& live() const { return live_; }
   /// The batch is the second axis of `x`.
-  Array sorted(const Array& x) const { return order_.defined() ? take(x, order_, 1) : x; }
+  Array sorted(const Array& x) const { return order_.defined() ? permuted(x, order_) : x; }
   Array unsorted(const Array& x) const {
-    return order_.defined() ? take(x, argsort(order_), 1) : x;
+    return order_.defined() ? permuted(x, argsort(order_)) : x;
   }
 
  private:
