@@ -64,6 +64,12 @@ Binding::Binding(const Plan& plan, std::span<const int64_t> sizes,
       loop->tasks = tiling->tasks;
     }
   }
+  for (const Step& step : plan.steps) {
+    if (plan.graph.op(step.root) != Op::Scan) continue;
+    const int index = plan.graph.param(step.root, 0);
+    choose_batched_products(plan.bodies[index][0], plan.graph.control(step.root),
+                            *controls_[index]);
+  }
   place_temporaries(plan);
   for (const Step& step : plan.steps) {
     work_ += kStepWork;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/frame.h"
+#include "runtime/product_batches.h"
 
 namespace steppe {
 
@@ -32,6 +33,8 @@ struct BoundControl {
 
   /// For each step of the body, the offset of its packed right operand, or -1.
   std::vector<int64_t> packed;
+  /// In the order of their steps.
+  std::vector<BatchedProduct> batched;
   struct Result {
     int64_t bytes;
     /// In a worker's memory, where the body writes it, if not straight into the loop's result.

@@ -121,12 +121,13 @@ class KeptViews {
     }
   }
 
-  void run_steps() {
+  void run_steps(ProductBatches& batches) {
     for (const auto& [view, base] : moving_) views_[view].base = *base;
     const View* next = views_.data();
     for (const Step& step : frame_.plan.steps) {
       const Views operands(next, step.input_count + step.output_count);
-      frame_.compute(step, frame_.binding.list(step.domain), operands);
+      if (!batches.take(step, operands))
+        frame_.compute(step, frame_.binding.list(step.domain), operands);
       next += operands.size();
     }
   }
@@ -146,7 +147,8 @@ class Pass {
         bound_(loop.bound),
         turn_(turn),
         frame_(loop.frame_for(turn.worker)),
-        tile_(frame_, bound_.extent, nullptr) {
+        tile_(frame_, bound_.extent, nullptr),
+        batches_(frame_, control_, bound_, loop.inputs, turn.tile) {
     tile_.move_to(turn.tile * bound_.rows, bound_.rows);
   }
 
@@ -159,17 +161,19 @@ class Pass {
     }
     for (int64_t done = 0; goes_on(done); ++done) {
       move_to_step(control_.reverse ? bound_.length - 1 - done : done);
+      batches_.begin_turn(done);
       const bool ran = !bound_.skips_rows || narrow_to_live_rows();
       if (ran) run_body();
       for (uint32_t i = 0; i < control_.carries; ++i)
         std::swap(frame_.inputs[i], result_pointer(frame_, i));
       for (uint32_t i = control_.first_sum(); i < control_.results; ++i) {
-        if (ran && is_mine(i) && !loop_.has_role(i, TileRole::Accumulated))
+        if (ran && is_mine(i) && !loop_.has_role(i, TileRole::Accumulated) && !batches_.sums(i))
           loop_.add(at_address(loop_.outputs[i], result_pointer(frame_, i)),
                     loop_.total(i, turn_.task));
       }
       if (done % kIterationsPerPoll == 0) poll_interrupt();
     }
+    batches_.finish();
     tile_.move_to(turn_.tile * bound_.rows, bound_.rows);
     for (uint32_t i = 0; i < control_.carries; ++i) {
       const View result = my_rows(i, loop_.outputs[i]);
@@ -195,6 +199,7 @@ class Pass {
       if (result.slot >= 0) result_pointer(frame_, i) = frame_.arena + result.slot;
       if (turn_.starts_task && result.total >= 0 && result.bytes > 0)
         loop_.body.backend->zero(loop_.total(i, turn_.task).bytes(), result.bytes);
+      if (result.total >= 0) batches_.sum_into(i, loop_.total(i, turn_.task));
       if (i >= control_.carries) continue;
       frame_.inputs[i] = frame_.arena + result.spare;
       const View first = my_rows(i, loop_.inputs[i]);
@@ -242,21 +247,34 @@ class Pass {
   }
 
   void run_body() {
-    if (kept_) return kept_->run_steps();
-    if (bound_.rows == 0) return run_all_steps(frame_);
+    if (kept_) return kept_->run_steps(batches_);
+    if (bound_.rows == 0) return run_untiled_body();
     for (const Step& step : loop_.body.steps) {
       const auto [domain, operands] = tile_.narrow(step);
-      if (loop_.body.outputs(step).back().role == TileRole::Accumulated) {
-        const auto& outputs = loop_.body.graph.outputs;
-        const auto sum = std::ranges::find(outputs, step.root) - outputs.begin();
-        frame_.accumulate(step, domain, operands,
-                          loop_.total(static_cast<uint32_t>(sum), turn_.task));
-      } else {
-        frame_.compute(step, domain, operands);
-      }
+      if (!batches_.take(step, operands)) run_on_tile(step, domain, operands);
       if (events::Sink* sink = events::sink())
         sink->ran_tile(frame_, static_cast<uint32_t>(&step - loop_.body.steps.data()));
     }
+  }
+
+  void run_on_tile(const Step& step, DimSpan domain, Views operands) const {
+    if (loop_.body.outputs(step).back().role != TileRole::Accumulated)
+      return frame_.compute(step, domain, operands);
+    const auto& outputs = loop_.body.graph.outputs;
+    const auto sum = static_cast<uint32_t>(std::ranges::find(outputs, step.root) - outputs.begin());
+    frame_.accumulate(step, domain, operands, loop_.total(sum, turn_.task));
+  }
+
+  void run_untiled_body() {
+    uint32_t next = 0;
+    for (const BatchedProduct& product : bound_.batched) {
+      run_steps(frame_, next, product.step);
+      const Step& step = loop_.body.steps[product.step];
+      batches_.take(step, views_of(frame_, loop_.body.all_operands(step)));
+      next = product.step + 1;
+      if (events::Sink* sink = events::sink()) sink->ran(frame_, product.step, next);
+    }
+    run_steps(frame_, next, static_cast<uint32_t>(loop_.body.steps.size()));
   }
 
   const Loop& loop_;
@@ -265,6 +283,7 @@ class Pass {
   LoopTurn turn_;
   Frame frame_;
   Tile tile_;
+  ProductBatches batches_;
   std::optional<KeptViews> kept_;
 };
 
