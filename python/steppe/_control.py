@@ -8,8 +8,8 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any, NamedTuple, ParamSpec, TypeVar, cast
 
 from steppe import _core
+from steppe._arguments import Split, check_functions, is_array, is_operand, pair
 from steppe._core import Array, DType
-from steppe._grad import FLOATING, pair
 
 if TYPE_CHECKING:
     from steppe._core import ArrayLike
@@ -29,16 +29,12 @@ class _Type(NamedTuple):
     def can_become(self, dtype: DType) -> bool:
         if not self.is_weak:
             return self.dtype == dtype
-        return dtype in FLOATING if self.dtype in FLOATING else dtype != _core.bool_
+        return dtype.is_floating if self.dtype.is_floating else dtype != _core.bool_
 
     def __str__(self) -> str:
         if self.is_weak:
-            return "a float" if self.dtype in FLOATING else "an int"
+            return "a float" if self.dtype.is_floating else "an int"
         return f"{self.dtype} of shape {tuple(map(int, self.shape))}"
-
-
-def _is_operand(leaf: object) -> bool:
-    return _core._is_array_leaf(leaf) or isinstance(leaf, int | float | _core.Size)
 
 
 class _Values:
@@ -48,7 +44,7 @@ class _Values:
         self._name, self._operation = name, operation
         self.leaves, self._structure = _core._flatten(_core._borrow_arrays(value, operation))
         for place, leaf in enumerate(self.leaves):
-            if not _is_operand(leaf):
+            if not is_operand(leaf):
                 raise TypeError(
                     f"[{operation}] {name} may hold only arrays, numbers and None, but "
                     f"{self.path(place)} is {type(leaf).__name__}"
@@ -81,14 +77,6 @@ class _Values:
                     f"{head} type: {self.path(place)} is {a} {here} and {b} {there}; convert one "
                     "with astype"
                 )
-
-
-def _check_functions(operation: str, **functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(
-                f"[{operation}] {name} must be a function, not {type(function).__name__}"
-            )
 
 
 def _next_carry(start: _Values, value: object, operation: str) -> list[object]:
@@ -133,7 +121,7 @@ def scan(
     The loop stays rolled: `body` runs on stand-ins, once for all steps, or again if a number in
     `carry` takes another type. Apart from that, a carry keeps its structure, shapes and types.
     """
-    _check_functions("scan", body=body)
+    check_functions("scan", body=body)
     start, inputs = _Values(carry, "carry", "scan"), _Values(xs, "xs", "scan")
     _check_steps(inputs, length)
     outputs: list[_Values] = []
@@ -159,22 +147,17 @@ def cond(
     Both run on stand-ins, and their results must agree in structure, shapes and types. Only the
     chosen one is then computed, unless `pred` differs by example under `vmap`.
     """
-    _check_functions("cond", true_fn=true_fn, false_fn=false_fn)
-    leaves, structure = _core._flatten(_core._borrow_arrays(operands, "cond"))
+    check_functions("cond", true_fn=true_fn, false_fn=false_fn)
     # A variable goes through as itself, so that a branch can assign to it.
-    places = [
-        place
-        for place, leaf in enumerate(leaves)
-        if _is_operand(leaf) and not isinstance(leaf, _core.Variable)
-    ]
+    given = Split(
+        _core._borrow_arrays(operands, "cond"),
+        lambda leaf: is_operand(leaf) and not isinstance(leaf, _core.Variable),
+    )
     results: dict[bool, _Values] = {}
 
     def branch(side: bool) -> Callable[[Sequence[Array]], list[object]]:
         def flat(arrays: Sequence[Array]) -> list[object]:
-            inner = leaves.copy()
-            for place, array in zip(places, arrays, strict=True):
-                inner[place] = array
-            result = (true_fn if side else false_fn)(*_core._unflatten(structure, inner))
+            result = (true_fn if side else false_fn)(*given.join(arrays))
             results[side] = _Values(result, "result", "cond")
             if len(results) == 2:
                 rule = "the branches must agree in"
@@ -183,7 +166,7 @@ def cond(
 
         return flat
 
-    arrays = _core._cond(pred, branch(True), branch(False), [leaves[i] for i in places])
+    arrays = _core._cond(pred, branch(True), branch(False), given.arrays)
     return next(iter(results.values())).join(arrays)
 
 
@@ -195,12 +178,12 @@ def while_loop(
     Both functions run on stand-ins, and the carry follows the rules of `scan`. There is no
     derivative: for one, use `scan` with a bound on the number of steps.
     """
-    _check_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
+    check_functions("while_loop", cond_fn=cond_fn, body_fn=body_fn)
     start = _Values(carry, "carry", "while_loop")
 
     def condition(state: Sequence[Array]) -> object:
         goes_on = cond_fn(start.join(state))
-        if not _is_operand(goes_on):
+        if not is_operand(goes_on):
             raise TypeError(
                 f"[while_loop] cond_fn must return a bool scalar, not {type(goes_on).__name__}"
             )
@@ -218,7 +201,7 @@ def checkpoint(function: Callable[P, R], /) -> Callable[P, R]:
     It runs once, on stand-ins, so it cannot branch on an array's value. Its random draws repeat in
     the second run, and its writes to variables and its prints happen once.
     """
-    _check_functions("checkpoint", function=function)
+    check_functions("checkpoint", function=function)
 
     checkpointed: Any = _Checkpointed(_run_checkpointed, function)
     return cast("Callable[P, R]", functools.update_wrapper(checkpointed, function, updated=()))
@@ -233,14 +216,11 @@ class _Checkpointed(functools.partial[Any]):
 
 def _run_checkpointed(function: Callable[..., object], /, *args: object, **kwargs: object) -> Any:
     args, kwargs = _core._borrow_arrays((args, kwargs), "checkpoint")
-    trees: list[tuple[list[Any], _core.Structure]] = []
+    results: list[Split] = []
 
     def flat(_: Sequence[Array]) -> list[object]:
-        trees.append(_core._flatten(function(*args, **kwargs)))
-        return [leaf for leaf in trees[0][0] if isinstance(leaf, Array)]
+        results.append(Split(function(*args, **kwargs), is_array))
+        return results[0].arrays
 
-    arrays = iter(_core._checkpoint(flat))
-    leaves, structure = trees[0]
-    return _core._unflatten(
-        structure, [next(arrays) if isinstance(leaf, Array) else leaf for leaf in leaves]
-    )
+    arrays = _core._checkpoint(flat)
+    return results[0].join(arrays)

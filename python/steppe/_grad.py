@@ -5,43 +5,17 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import Any, Generic, TypeVar
 
 from steppe import _core, tree
+from steppe._arguments import Split, pair, spread, wraps
 from steppe._containers import Gradients
 from steppe._core import Array, Structure, Variable
 from steppe.nn._module import Module
 
-F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R")
 T = TypeVar("T")
-
-FLOATING = (_core.float16, _core.bfloat16, _core.float32, _core.float64)
-
-
-def wraps(function: Callable[..., object], operation: str) -> Callable[[F], F]:
-    """Like `functools.wraps`, but checks the function, and copies no attributes of a module."""
-    if not callable(function):
-        raise TypeError(f"[{operation}] expected a function, not {type(function).__name__}")
-    updated = ("__dict__",) if isinstance(function, FunctionType) else ()
-    return functools.wraps(function, updated=updated)  # type: ignore[return-value]
-
-
-class Split:
-    """The arrays of a tree, apart from the rest of it."""
-
-    def __init__(self, value: object) -> None:
-        self._leaves, self.structure = _core._flatten(value)
-        self.places = [i for i, leaf in enumerate(self._leaves) if _core._is_array_leaf(leaf)]
-        self.arrays = [self._leaves[i] for i in self.places]
-
-    def join(self, arrays: Sequence[object]) -> Any:
-        """The tree with other arrays."""
-        leaves = self._leaves.copy()
-        for place, array in zip(self.places, arrays, strict=True):
-            leaves[place] = array
-        return _core._unflatten(self.structure, leaves)
 
 
 class _Targets:
@@ -103,7 +77,7 @@ class _Targets:
 
 def _is_floating(leaf: Any) -> bool:
     if isinstance(leaf, Array):
-        return leaf.dtype in FLOATING
+        return leaf.dtype.is_floating
     if _core._is_array_leaf(leaf):
         return _is_floating(_core._borrow_arrays(leaf, "grad"))
     return isinstance(leaf, float)
@@ -121,14 +95,6 @@ def _positions(argnums: int | Sequence[int], count: int, operation: str) -> list
     if len(set(positions)) < len(positions):
         raise ValueError(f"[{operation}] an argument is named twice in {argnums}")
     return positions
-
-
-def pair(result: object, rule: str) -> tuple[Any, Any]:
-    if not isinstance(result, tuple | list) or len(result) != 2:
-        is_sequence = isinstance(result, tuple | list)
-        got = f"{len(result)} values" if is_sequence else type(result).__name__  # type: ignore[arg-type]
-        raise TypeError(f"{rule}, not {got}")
-    return result[0], result[1]
 
 
 def value_and_grad(
@@ -203,21 +169,6 @@ def grad(
         return (grads, value[1]) if has_aux else grads
 
     return gradient
-
-
-def _is_none(value: object) -> bool:
-    return value is None
-
-
-def spread(prefix: object, structure: Structure, operation: str) -> list[Any]:
-    """For each leaf of `structure`, the leaf of `prefix` above it. There, None is a leaf."""
-    leaves, outline = _core._flatten(prefix, _is_none)
-    places = _core._unflatten(structure, range(structure.num_leaves))
-    spread: list[object] = [None] * structure.num_leaves
-    for leaf, below in zip(leaves, _core._subtrees(outline, places, operation), strict=True):
-        for place in tree.leaves(below):
-            spread[place] = leaf
-    return spread
 
 
 def _cotangents(given: object, structure: Structure, operation: str) -> list[Any]:

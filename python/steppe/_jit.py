@@ -6,10 +6,11 @@ import functools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from types import FunctionType, MethodType
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from steppe import _core, _size, _watch  # noqa: F401  A trace needs the last two loaded.
+from steppe._arguments import wraps
 from steppe.nn._module import Module
 
 P = ParamSpec("P")
@@ -84,9 +85,7 @@ class Compiled(_Base[P, R]):
 
     def __init__(self, function: Callable[P, R], check: bool, check_finite: bool) -> None:
         super().__init__(function, check, check_finite)
-        # A callable object's attributes would go stale as copies.
-        updated = ("__dict__",) if isinstance(function, FunctionType) else ()
-        functools.update_wrapper(self, function, updated=updated)
+        wraps(function, "jit")(self)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else _Bound(self, instance)

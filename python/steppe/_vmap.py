@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from steppe import _core
+from steppe._arguments import is_operand, spread, wraps
 from steppe._core import Array, Structure
-from steppe._grad import spread, wraps
 
 
 def _axes(prefix: object, structure: Structure, name: str) -> list[int | None]:
@@ -83,7 +83,7 @@ class _Outputs:
                     raise ValueError(
                         f"[vmap] out_axes is None for output{path}, but it differs by example"
                     )
-            elif _core._is_array_leaf(leaf) or isinstance(leaf, int | float | _core.Size):
+            elif is_operand(leaf):
                 self._moves.append((place, axis))
         chosen = [self._leaves[place] for place, _ in self._moves]
         return [leaf if _core._is_array_leaf(leaf) else _core.asarray(leaf) for leaf in chosen]

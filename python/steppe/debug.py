@@ -5,6 +5,7 @@ import string
 from typing import Any
 
 from steppe import _core
+from steppe._arguments import Split
 
 __all__ = ["print"]
 
@@ -31,18 +32,17 @@ class _Formatter(string.Formatter):
         return super().convert_field(value, conversion)
 
     def format_field(self, value: Any, format_spec: str) -> str:
-        leaves, structure = _core._flatten(value)
-        late = [leaf for leaf in leaves if _is_late(leaf)]
-        if not late:
+        late = Split(value, _is_late)
+        if not late.arrays:
             return format(value, format_spec)
-        self.arrays += late
-        self.specs += [format_spec] * len(late)
+        self.arrays += late.arrays
+        self.specs += [format_spec] * len(late.arrays)
         if not _SPEC.fullmatch(format_spec):
             raise ValueError(
                 "[debug.print] an array's format has a width, a precision and e, f or g, as in "
                 f"{{:8.3f}}, not {{:{format_spec}}}"
             )
-        return repr(_core._unflatten(structure, [_Hole() if _is_late(x) else x for x in leaves]))
+        return repr(late.join([_Hole() for _ in late.arrays]))
 
 
 def _is_late(value: object) -> bool:

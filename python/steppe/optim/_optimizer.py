@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMappin
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from steppe import _core
+from steppe._arguments import Split, is_array
 from steppe._core import Array, Variable
 from steppe.nn._module import Parameters, as_module, as_state
 
@@ -266,7 +267,7 @@ class Optimizer:
                 f"[{name}] it takes the loss as a function, not {type(loss_fn).__name__}"
             )
         args, kwargs = _core._borrow_arrays((args, kwargs), name)
-        trees: list[tuple[list[Any], _core.Structure]] = []
+        extras: list[Split] = []
 
         def outputs() -> list[Any]:
             result = loss_fn(*args, **kwargs)
@@ -283,19 +284,13 @@ class Optimizer:
                 )
             if not _core._is_tracked(loss) and any(p.requires_grad for p in self._parameters()):
                 warnings.warn(_UNREACHED, RuntimeWarning, stacklevel=4)
-            trees.append(_core._flatten(aux))
-            return [loss, *(leaf for leaf in trees[0][0] if isinstance(leaf, Array))]
+            extras.append(Split(aux, is_array))
+            return [loss, *extras[0].arrays]
 
         given = _core._flatten((args, kwargs))[0] if self._counts_rows else []
         batch = [leaf for leaf in given if type(leaf) is Array]
-        values = iter(getattr(self._engine, name)(outputs, batch))
-        loss = next(values)
-        if not has_aux:
-            return loss
-        leaves, structure = trees[0]
-        return loss, _core._unflatten(
-            structure, [next(values) if isinstance(leaf, Array) else leaf for leaf in leaves]
-        )
+        loss, *arrays = getattr(self._engine, name)(outputs, batch)
+        return (loss, extras[0].join(arrays)) if has_aux else loss
 
     def update(self, grads: Iterable[ArrayLike | None] | Mapping[Any, ArrayLike | None]) -> None:
         """Takes one step with the given gradients. A parameter with None, or no entry, is skipped.

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from steppe import _core
+from steppe._arguments import check_functions
 from steppe._core import Array, Variable
 from steppe._jit import JitStats, jit
 from steppe.optim import Optimizer
@@ -17,14 +18,6 @@ if TYPE_CHECKING:
     from steppe._core import ArrayLike
 
 Call = tuple[tuple[Any, ...], dict[str, Any]]
-
-
-def _require_function(operation: str, **functions: object) -> None:
-    for name, function in functions.items():
-        if not callable(function):
-            raise TypeError(
-                f"[{operation}] {name} must be a function, not {type(function).__name__}"
-            )
 
 
 def _bound(function: Model, call: Call) -> Callable[[], Any]:
@@ -39,7 +32,7 @@ def log_density(
     `values` has each other latent site, and may have parameters. The model is traced on each call,
     so put this inside `jit` to call it often.
     """
-    _require_function("log_density", model=model)
+    check_functions("log_density", model=model)
     call = _core._borrow_arrays((args, kwargs), "log_density")
     return _core._log_density(_bound(model, call), values)
 
@@ -48,7 +41,7 @@ def viterbi(
     model: Model, values: Mapping[str, ArrayLike], /, *args: Any, **kwargs: Any
 ) -> dict[str, Array]:
     """The most probable values of all the enumerated sites together. Otherwise as `log_density`."""
-    _require_function("viterbi", model=model)
+    check_functions("viterbi", model=model)
     call = _core._borrow_arrays((args, kwargs), "viterbi")
     return _core._decode(_bound(model, call), values, False)
 
@@ -57,7 +50,7 @@ def sample_enumerated(
     model: Model, values: Mapping[str, ArrayLike], /, *args: Any, **kwargs: Any
 ) -> dict[str, Array]:
     """A draw from the joint posterior of the enumerated sites. Otherwise as `log_density`."""
-    _require_function("sample_enumerated", model=model)
+    check_functions("sample_enumerated", model=model)
     call = _core._borrow_arrays((args, kwargs), "sample_enumerated")
     return _core._decode(_bound(model, call), values, True)
 
@@ -77,7 +70,7 @@ class _AutoGuide:
     def __init__(
         self, model: Model, *, init: Mapping[str, ArrayLike] | None = None, init_scale: float = 0.1
     ) -> None:
-        _require_function(self._kind, model=model)
+        check_functions(self._kind, model=model)
         self.model = model
         self._engine = _core._guide(self._kind, init, init_scale)
         self._first = _FirstCall()
@@ -153,7 +146,7 @@ class SVI:
         optimizer: Callable[[dict[str, Variable]], Optimizer],
         loss: ELBO | None = None,
     ) -> None:
-        _require_function("SVI", model=model, guide=guide)
+        check_functions("SVI", model=model, guide=guide)
         if not callable(optimizer):
             raise TypeError(
                 "[SVI] optimizer must be a function of the parameters, such as lambda params: "
