@@ -68,7 +68,8 @@ def package_of(module_name: object) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_library_file(path: str) -> bool:
+def is_library_file(path: str) -> bool:
+    """Whether it is installed, or Python's own."""
     installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
     return installed or path.startswith(os.path.dirname(os.__file__) + os.sep)
 
@@ -79,4 +80,4 @@ def is_library(namespace: dict[str, object]) -> bool:
     if package in ("steppe", "__main__"):
         return package == "steppe"
     path = namespace.get("__file__")
-    return _is_library_file(path) if isinstance(path, str) else package in sys.stdlib_module_names
+    return is_library_file(path) if isinstance(path, str) else package in sys.stdlib_module_names

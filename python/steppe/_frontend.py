@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import sysconfig
 import threading
 import time
 import traceback
@@ -17,11 +16,11 @@ from typing import Literal, NamedTuple
 
 from steppe import _explain
 from steppe._bytecode import is_library as is_library
+from steppe._bytecode import is_library_file
 
 Kind = Literal["fallback", "per_shape"]
 
-_LIBRARIES = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep)
-_PACKAGES = tuple(f"{os.sep}{name}-packages{os.sep}" for name in ("site", "dist"))
+_STEPPE = os.path.dirname(__file__) + os.sep
 MAX_FINDINGS = 1000
 
 
@@ -72,8 +71,7 @@ class Unsupported(Exception):
 
 
 def is_users(file: str) -> bool:
-    installed = file.startswith(_LIBRARIES) or any(part in file for part in _PACKAGES)
-    return not installed and not file.startswith("<frozen")
+    return not (is_library_file(file) or file.startswith((_STEPPE, "<frozen")))
 
 
 def users_line(innermost_first: Iterable[Line]) -> Line | None:
