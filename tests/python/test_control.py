@@ -30,11 +30,6 @@ def close(actual, expected):
         assert_allclose(a, b, rtol=1e-9, atol=1e-11)
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def run(request):
-    return sp.jit if request.param == "compiled" else lambda function: function
-
-
 @pytest.fixture
 def three_threads():
     sp.set_num_threads(3)

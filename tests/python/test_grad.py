@@ -16,11 +16,6 @@ class Residual:
     value: object
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def run(request):
-    return sp.jit if request.param == "compiled" else lambda function: function
-
-
 class TestGrad:
     def test_nested(self, run):
         third = run(sp.grad(sp.grad(sp.grad(lambda x: x**4))))(2.0)

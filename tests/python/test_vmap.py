@@ -10,11 +10,6 @@ from steppe import nn
 A = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def run(request):
-    return sp.jit if request.param == "compiled" else lambda function: function
-
-
 def test_axes(run):
     f = sp.vmap(lambda x, y, s: x * y * s, in_axes=[-1, None, None], out_axes=1)
     assert_array_equal(run(f)(A, A[:, 0], 2.0), A * A[:, :1] * 2)

@@ -47,8 +47,3 @@ def no_fault(libraries, capfd, request):
         errors = capfd.readouterr().err
         sys.stderr.write(errors)
     assert "[stand-in]" not in errors
-
-
-@pytest.fixture(params=["eager", "compiled"])
-def run(request):
-    return sp.jit if request.param == "compiled" else lambda function: function
