@@ -21,12 +21,7 @@ nb::object initial_projections(const Call& c) {
                                      .kdim = c.size(5).pin(),
                                      .vdim = c.size(6).pin(),
                                      .dtype = to_dtype(c[7], kLayer)};
-  nb::dict dict;
-  for (const auto& [name, value] :
-       nn::initial_projections(c.size(0).pin(), c.size(1).pin(), options)) {
-    dict[to_str(name)] = to_python(value);
-  }
-  return dict;
+  return to_dict(nn::initial_projections(c.size(0).pin(), c.size(1).pin(), options));
 }
 
 nb::object attend_in_heads(const Call& c) {

@@ -288,6 +288,12 @@ nb::object to_tuple(const Arrays& arrays) {
   return nb::tuple(items);
 }
 
+nb::list to_strs(std::span<const std::string> texts) {
+  nb::list items;
+  for (const std::string& text : texts) items.append(to_str(text));
+  return items;
+}
+
 void Call::reject(size_t i, std::string_view expected) const {
   fail<TypeError>(name, "'{}' must be {}, not {}", parameters[i], expected,
                   type_name_of(arguments[i]));

@@ -3,6 +3,7 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <variant>
 
@@ -104,5 +105,14 @@ inline nb::object not_implemented() { return nb::borrow(Py_NotImplemented); }
 std::string_view to_text(nb::handle text);
 int to_axis(Size axis, std::string_view operation);
 nb::object to_tuple(const Arrays& arrays);
+nb::list to_strs(std::span<const std::string> texts);
+
+/// A dict, from any list of pairs of a name and an array.
+template <class Pairs>
+nb::dict to_dict(const Pairs& values) {
+  nb::dict dict;
+  for (const auto& [name, value] : values) dict[to_str(name)] = to_python(value);
+  return dict;
+}
 
 }  // namespace steppe::python

@@ -58,12 +58,6 @@ NamedArrays to_named_arrays(const Call& c, size_t i) {
   return arrays;
 }
 
-nb::object to_dict(const NamedArrays& arrays) {
-  nb::dict dict;
-  for (const auto& [name, array] : arrays) dict[to_str(name)] = to_python(array);
-  return dict;
-}
-
 void bind_io(nb::module_& module) {
   define_functions(
       module,
@@ -71,7 +65,7 @@ void bind_io(nb::module_& module) {
         "The arrays of a safetensors file, of a sharded checkpoint, or of a model's folder.\n\n"
         "They are mapped and not copied, so do not edit the file while they live. `save` may\n"
         "replace it.",
-        [](const Call& c) { return to_dict(load(to_path(c, 0))); }},
+        [](const Call& c) -> nb::object { return to_dict(load(to_path(c, 0))); }},
        {"load_metadata(path: PathLike) -> dict[str, str]",
         "The strings that were saved with what `load` would read.", metadata_of},
        {"save(path: PathLike, arrays: object, metadata: object, max_shard_size: int | None) -> "

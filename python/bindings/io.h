@@ -9,6 +9,5 @@ namespace steppe::python {
 std::filesystem::path to_path(const Call& c, size_t i);
 /// A mapping from strings to arrays, whose memory is borrowed.
 NamedArrays to_named_arrays(const Call& c, size_t i);
-nb::object to_dict(const NamedArrays& arrays);
 
 }  // namespace steppe::python

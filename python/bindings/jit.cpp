@@ -263,11 +263,7 @@ class PythonCall final : public steppe::Call {
   }
 
   nb::object names() const {
-    const auto paths = [](const Tree& tree) {
-      nb::list list;
-      for (const std::string& path : tree.paths()) list.append(to_str(path));
-      return list;
-    };
+    const auto paths = [](const Tree& tree) { return to_strs(tree.paths()); };
     return helper("leaf_names")(roots_[0], paths(signature_.positional),
                                 signature_.keywords ? paths(*signature_.keywords) : nb::list());
   }
@@ -377,9 +373,8 @@ nb::object memory(const Call& c) {
 
 nb::object stats(const Call& c) {
   const JitStats stats = self_of(c[0]).cache->stats();
-  nb::list reasons;
-  for (const std::string& reason : stats.reasons) reasons.append(to_str(reason));
-  return nb::make_tuple(stats.calls, stats.compiles, stats.compile_ms, stats.nodes, reasons);
+  return nb::make_tuple(stats.calls, stats.compiles, stats.compile_ms, stats.nodes,
+                        to_strs(stats.reasons));
 }
 
 PyObject* get_function(PyObject* self, void* /*unused*/) {

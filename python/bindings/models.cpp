@@ -1,6 +1,7 @@
 // The encoder, for `steppe/models`, whose modules hold the layers. A configuration comes as JSON.
 
 #include "io.h"
+#include "literals.h"
 #include "models/checkpoint.h"
 
 namespace steppe::python {
@@ -54,17 +55,12 @@ nb::object read_weights(const Call& c) {
       to_path(c, 2), config_of(c), head_of(c),
       c.flag(3) ? models::NewHead::IfMissingOrMisshapen : models::NewHead::IfMissing,
       to_dtype(c[4], "from_pretrained"));
-  nb::list new_layers;
-  for (const std::string& name : found.new_layers) new_layers.append(to_str(name));
-  return nb::make_tuple(to_dict(found.weights), new_layers, to_dict(found.unused));
+  return nb::make_tuple(to_dict(found.weights), to_strs(found.new_layers), to_dict(found.unused));
 }
 
 nb::object encode(const Call& c) {
   const BertConfig config = config_of(c);
-  Arrays given;
-  for (const nb::handle item : c[2]) {
-    given.push_back(item.is_none() ? Array() : to_array(item, name_of(config.family)));
-  }
+  Arrays given = optional_arrays(c[2], name_of(config.family));
   given.resize(5);
   const models::Inputs inputs{given[0], given[1],  given[2], given[3],
                               given[4], c.flag(3), c.flag(4)};
@@ -99,7 +95,9 @@ void bind_models(nb::module_& module) {
        {"encoder_layers(config: str, head: str) -> list[tuple[str, str, float, int | None]]",
         "Each one's name, class, epsilon or probability, and padding_idx.", list_layers},
        {"random_weights(config: str, head: str) -> dict[str, Array]", "",
-        [](const Call& c) { return to_dict(models::random_weights(config_of(c), head_of(c))); }},
+        [](const Call& c) -> nb::object {
+          return to_dict(models::random_weights(config_of(c), head_of(c)));
+        }},
        {"read_weights(config: str, head: str, folder: PathLike, ignore_mismatched_sizes: bool, "
         "dtype: DTypeLike) -> tuple[dict[str, Array], list[str], dict[str, Array]]",
         "The weights, the layers that got random ones, and what else the checkpoint has.",

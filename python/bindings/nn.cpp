@@ -209,12 +209,6 @@ void define_initialisers(nb::module_& module) {
         [](const Call& c) { return fill(c, init::orthogonal_, c.number(1)); }}});
 }
 
-nb::list to_list(const std::vector<std::string>& names) {
-  nb::list list;
-  for (const std::string& name : names) list.append(to_str(name));
-  return list;
-}
-
 nb::object load_variables(const Call& c) {
   constexpr std::string_view kName = "load_state_dict";
   nn::NamedVariables variables;
@@ -231,7 +225,7 @@ nb::object load_variables(const Call& c) {
                       : unshared(to_array_beside(value, held_variable(variable).dtype(), kName)));
   }
   const nn::IncompatibleKeys keys = nn::load_state_dict(variables, state, c.flag(2));
-  return nb::make_tuple(to_list(keys.missing), to_list(keys.unexpected));
+  return nb::make_tuple(to_strs(keys.missing), to_strs(keys.unexpected));
 }
 
 nb::object convert_variables(const Call& c) {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "define.h"
+#include "literals.h"
 #include "nn/initial_values.h"
 
 namespace steppe::python {
@@ -24,10 +25,7 @@ std::string_view layer_of(const Call& c) { return c.text(0).substr(0, c.text(0).
 
 /// `count` arrays, of which those that are None or past the end of `items` are undefined.
 Arrays padded(nb::handle items, size_t count, std::string_view operation) {
-  Arrays arrays;
-  for (const nb::handle item : items) {
-    arrays.push_back(item.is_none() ? Array() : to_array(item, operation));
-  }
+  Arrays arrays = optional_arrays(items, operation);
   arrays.resize(count);
   return arrays;
 }
@@ -63,15 +61,9 @@ nb::object run_layers(const Call& c) {
   return to_tuple({result.output, result.state.h, result.state.c});
 }
 
-nb::object cell_to_dict(const nn::InitialCell& values) {
-  nb::dict dict;
-  for (const auto& [name, value] : values) dict[to_str(name)] = to_python(value);
-  return dict;
-}
-
 nb::object initial_cell(const Call& c) {
-  return cell_to_dict(nn::initial_cell(cell_of(c), c.size(1).pin(), c.size(2).pin(), c.flag(3),
-                                       to_dtype(c[4], layer_of(c))));
+  return to_dict(nn::initial_cell(cell_of(c), c.size(1).pin(), c.size(2).pin(), c.flag(3),
+                                  to_dtype(c[4], layer_of(c))));
 }
 
 nb::object initial_layers(const Call& c) {
@@ -83,7 +75,7 @@ nb::object initial_layers(const Call& c) {
   nb::list cells;
   for (const nn::InitialCell& values :
        nn::initial_recurrent(cell_of(c), c.size(1).pin(), c.size(2).pin(), options)) {
-    cells.append(cell_to_dict(values));
+    cells.append(to_dict(values));
   }
   return cells;
 }

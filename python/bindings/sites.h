@@ -13,13 +13,4 @@ prob::Model to_model(nb::handle function);
 /// A mapping from names to arrays, which are copied if they are borrowed. None is an empty one.
 prob::Values to_values(nb::handle mapping, std::string_view operation);
 
-/// A dict, from any list of pairs of a name and an array.
-template <class Pairs>
-nb::dict to_dict(const Pairs& values) {
-  nb::dict dict;
-  for (const auto& [name, value] : values)
-    dict[nb::str(name.data(), name.size())] = to_python(value);
-  return dict;
-}
-
 }  // namespace steppe::python

@@ -18,11 +18,7 @@ void bind_testing(nb::module_& module) {
           return nb::none();
         }},
        {"instruction_sets() -> list[str]", "Those that this build and machine have, best first.",
-        [](const Call&) -> nb::object {
-          nb::list names;
-          for (const std::string& name : cpu::instruction_sets()) names.append(to_str(name));
-          return names;
-        }},
+        [](const Call&) -> nb::object { return to_strs(cpu::instruction_sets()); }},
        {"use_instruction_set(name: str) -> None",
         "Sends all later work to one instruction set, or with '' to the best.",
         [](const Call& c) -> nb::object {

@@ -414,12 +414,7 @@ void bind_tree(nb::module_& module) {
       nb::sig("def _subtrees(structure: Structure, tree: object, operation: str) -> "
               "list[typing.Any]"));
   module.def(
-      "_paths",
-      [](const Tree& tree) {
-        nb::list paths;
-        for (const std::string& path : tree.paths()) paths.append(path);
-        return paths;
-      },
+      "_paths", [](const Tree& tree) { return to_strs(tree.paths()); },
       nb::sig("def _paths(structure: Structure, /) -> list[str]"));
 }
 
