@@ -37,10 +37,6 @@ const T& self(const Call& c) {
   return *nb::inst_ptr<T>(c[0]);
 }
 
-nb::object wrapped(const char* module, const char* type, const nb::object& engine) {
-  return nb::module_::import_(module).attr(type).attr("_of")(engine);
-}
-
 /// The objects that peers stand for, emptied at exit. Through its class an object refers to its
 /// module, which may hold the engine, and Python's collector could not see that cycle.
 nb::handle peers() {
@@ -392,15 +388,8 @@ Transform to_transform(nb::handle object, std::string_view operation) {
 }
 
 nb::object to_python(const Distribution& distribution) {
-  return wrapped("steppe.prob._distribution", "Distribution", engine(distribution));
-}
-
-nb::object to_python(const Constraint& constraint) {
-  return wrapped("steppe.prob._sets", "Constraint", engine(constraint));
-}
-
-nb::object to_python(const Transform& transform) {
-  return wrapped("steppe.prob._sets", "Transform", engine(transform));
+  const nb::object type = nb::module_::import_("steppe.prob._distribution").attr("Distribution");
+  return type.attr("_of")(engine(distribution));
 }
 
 void bind_distributions(nb::module_& module) {

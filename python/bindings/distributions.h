@@ -13,7 +13,5 @@ prob::Constraint to_constraint(nb::handle object, std::string_view operation);
 prob::Transform to_transform(nb::handle object, std::string_view operation);
 
 nb::object to_python(const prob::Distribution& distribution);
-nb::object to_python(const prob::Constraint& constraint);
-nb::object to_python(const prob::Transform& transform);
 
 }  // namespace steppe::python
