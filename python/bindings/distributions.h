@@ -6,8 +6,6 @@
 // Between the classes of `steppe.prob`, which users may derive from, and the values of C++.
 namespace steppe::python {
 
-void bind_distributions(nb::module_& module);
-
 prob::Distribution to_distribution(nb::handle object, std::string_view operation);
 prob::Constraint to_constraint(nb::handle object, std::string_view operation);
 prob::Transform to_transform(nb::handle object, std::string_view operation);

@@ -1,7 +1,5 @@
 // Profiles, for `steppe._explain`. A profile and a report each travel in a capsule.
 
-#include "explain.h"
-
 #include <cmath>
 #include <cstring>
 

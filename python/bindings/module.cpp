@@ -1,9 +1,4 @@
 #include "bindings.h"
-#include "distributions.h"
-#include "explain.h"
-#include "sites.h"
-#include "spatial.h"
-#include "training.h"
 
 NB_MODULE(_core, module) {
   using namespace steppe::python;
@@ -23,6 +18,7 @@ NB_MODULE(_core, module) {
   bind_creation(module);
   bind_elementwise(module);
   bind_reductions(module);
+  bind_linalg(module);
   bind_manipulation(module);
   bind_transforms(module);
   bind_control(module);
@@ -38,6 +34,7 @@ NB_MODULE(_core, module) {
   bind_distributions(module);
   bind_sites(module);
   bind_mcmc(module);
+  bind_distributed(module);
   bind_training(module);
   bind_explain(module);
   bind_testing(module);

@@ -5,9 +5,6 @@
 
 namespace steppe::python {
 
-void bind_sites(nb::module_& module);
-void bind_mcmc(nb::module_& module);
-
 /// A model that calls `function` with no arguments. The caller keeps that alive.
 prob::Model to_model(nb::handle function);
 /// A mapping from names to arrays, which are copied if they are borrowed. None is an empty one.

@@ -1,7 +1,5 @@
 // Convolution, pooling and batch normalisation, and what their Python modules share with C++'s.
 
-#include "spatial.h"
-
 #include <algorithm>
 #include <array>
 
