@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "io/files.h"
 #include "ops/apply.h"
+#include "ops/arguments.h"
 #include "shape/format.h"
 #include "steppe/io/safetensors.h"
 #include "steppe/ops/elementwise.h"
@@ -73,7 +74,7 @@ nn::StateDict random_weights(const BertConfig& config, Head head) {
 
 Pretrained read_weights(const std::filesystem::path& folder, const BertConfig& config, Head head,
                         NewHead new_head, DType dtype) {
-  if (!is_floating(dtype)) fail<TypeError>(kLoad, "the type must be floating: {}", dtype);
+  check_floating(kLoad, dtype);
   const Eagerly eagerly;
   const std::vector<LayerSpec> layers = layers_of(config, head);
   Pretrained result;

@@ -121,10 +121,6 @@ Array attend_in_groups(const Array& query, Array key, Array value, AttentionOpti
 
 }  // namespace
 
-Shape leading_sizes(const Array& x, int trailing) {
-  return sizes_between(x.shape(), 0, x.ndim() - trailing);
-}
-
 void check_mask_type(std::string_view name, const Array& mask) {
   if (mask.defined() && is_integer(mask.dtype())) {
     fail<TypeError>(name, "a mask must be bool, or floating to be added to the scores: {}",

@@ -10,10 +10,6 @@
 namespace steppe::nn {
 namespace {
 
-Array value_if_any(const std::optional<Variable>& variable) {
-  return variable ? variable->value() : Array();
-}
-
 /// Checks all but the batch's size, and gives the input in the layer's type.
 Array checked_input(const Array& input, const Array& mean, const Array& variance,
                     const Array& weight, const Array& bias, double eps) {
@@ -166,9 +162,7 @@ void check_batch_norm(int axes, int64_t num_features, const BatchNormOptions& op
   if (options.momentum && !(*options.momentum >= 0 && *options.momentum <= 1)) {
     fail(name, "momentum must be from 0 to 1: {}", *options.momentum);
   }
-  if (!is_floating(options.dtype)) {
-    fail<TypeError>(name, "the type must be floating: {}", options.dtype);
-  }
+  check_floating(name, options.dtype);
 }
 
 Array run_batch_norm(int axes, const Array& input, const BatchNormState& state, bool training,

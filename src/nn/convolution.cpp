@@ -177,7 +177,7 @@ InitialConv draw(int axes, int64_t in_channels, int64_t out_channels, const PerA
   constexpr bool kTransposed = std::is_same_v<Options, ConvTransposeOptions>;
   const std::string name = fmt::format("Conv{}{}d", kTransposed ? "Transpose" : "", axes);
   [[maybe_unused]] const Steps checked(name, axes, options);
-  if (!is_floating(dtype)) fail<TypeError>(name, "the type must be floating: {}", dtype);
+  check_floating(name, dtype);
   for (const int64_t channels : {in_channels, out_channels}) {
     if (channels >= 0 && channels % options.groups == 0) continue;
     fail(name, "in_channels and out_channels must be multiples of the {} groups: {} and {}",
@@ -263,7 +263,7 @@ Conv<kAxes, Options>::Conv(const InitialConv& initial, const Options& options)
 
 template <int kAxes, class Options>
 Array Conv<kAxes, Options>::operator()(const Array& input) const {
-  const Array shift = bias ? bias->value() : Array();
+  const Array shift = value_if_any(bias);
   if constexpr (std::is_same_v<Options, ConvOptions>) {
     return (kAxes == 1 ? conv1d : conv2d)(input, weight, shift, options_);
   } else {

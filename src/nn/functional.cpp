@@ -46,12 +46,6 @@ Array standardize(const Array& input, const Axes& axes, const Array& eps) {
   return centred * rsqrt(mean(square(centred), axes, true) + eps);
 }
 
-AxisList last_axes(int count) {
-  AxisList axes;
-  for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
-  return axes;
-}
-
 /// The number of axes to normalise over.
 int checked_norm(std::string_view name, const Array& input, const Shape& normalized_shape,
                  std::initializer_list<Array> affines, double eps) {

@@ -13,8 +13,6 @@ namespace steppe::nn {
 /// Places in a list of attention's operands, which may end after the value.
 enum Operand : uint8_t { kQuery, kKey, kValue, kMask, kScale };
 
-/// All sizes of `x` but the last `trailing`.
-Shape leading_sizes(const Array& x, int trailing);
 void check_mask_type(std::string_view name, const Array& mask);
 /// True where the key comes no later than the query.
 Array causal_mask(Size queries, Size keys);

@@ -4,7 +4,9 @@
 
 #include "base/fail.h"
 #include "nn/initial_values.h"
+#include "nn/numerics.h"
 #include "ops/apply.h"
+#include "ops/arguments.h"
 #include "ops/promotion.h"
 #include "steppe/ops/creation.h"
 #include "steppe/ops/indexing.h"
@@ -14,14 +16,10 @@ namespace steppe::nn {
 namespace {
 
 void check_weight(std::string_view layer, const Shape& shape, DType dtype) {
-  if (!is_floating(dtype)) fail<TypeError>(layer, "the type must be floating: {}", dtype);
+  check_floating(layer, dtype);
   for (const Size size : shape) {
     if (size < 0) fail(layer, "sizes cannot be negative: {}", to_string(shape));
   }
-}
-
-Array value_of(const std::optional<Variable>& variable) {
-  return variable ? variable->value() : Array();
 }
 
 }  // namespace
@@ -52,7 +50,9 @@ Linear::Linear(int64_t in_features, int64_t out_features, bool with_bias, DType 
   if (with_bias) bias = add_parameter("bias", initial_linear({out_features}, in_features, dtype));
 }
 
-Array Linear::operator()(const Array& input) const { return linear(input, weight, value_of(bias)); }
+Array Linear::operator()(const Array& input) const {
+  return linear(input, weight, value_if_any(bias));
+}
 
 Embedding::Embedding(int64_t num_embeddings, int64_t embedding_dim,
                      std::optional<int64_t> padding_idx, DType dtype)
@@ -73,7 +73,7 @@ LayerNorm::LayerNorm(Shape normalized_shape, double eps, bool elementwise_affine
 }
 
 Array LayerNorm::operator()(const Array& input) const {
-  return layer_norm(input, normalized_shape_, value_of(weight), value_of(bias), eps_);
+  return layer_norm(input, normalized_shape_, value_if_any(weight), value_if_any(bias), eps_);
 }
 
 RMSNorm::RMSNorm(Shape normalized_shape, std::optional<double> eps, bool elementwise_affine,
@@ -85,7 +85,7 @@ RMSNorm::RMSNorm(Shape normalized_shape, std::optional<double> eps, bool element
 }
 
 Array RMSNorm::operator()(const Array& input) const {
-  return rms_norm(input, normalized_shape_, value_of(weight), eps_);
+  return rms_norm(input, normalized_shape_, value_if_any(weight), eps_);
 }
 
 Dropout::Dropout(double p) : p_(p) {

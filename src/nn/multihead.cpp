@@ -5,6 +5,7 @@
 
 #include "nn/heads.h"
 #include "nn/numerics.h"
+#include "ops/arguments.h"
 #include "ops/primitives.h"
 #include "steppe/nn/init.h"
 #include "steppe/ops/creation.h"
@@ -113,9 +114,7 @@ Projections initial_projections(int64_t embed_dim, int64_t num_heads,
   if (!(options.dropout >= 0 && options.dropout <= 1)) {
     fail(kLayer, "dropout must be from 0 to 1: {}", options.dropout);
   }
-  if (!is_floating(options.dtype)) {
-    fail<TypeError>(kLayer, "the type must be floating: {}", options.dtype);
-  }
+  check_floating(kLayer, options.dtype);
   const Eagerly eagerly;
   Projections all;
   const auto add = [&](const char* name, const Shape& shape, auto initialise) {

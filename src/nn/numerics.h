@@ -5,9 +5,14 @@
 #include "ops/promotion.h"
 #include "steppe/ops/elementwise.h"
 #include "steppe/ops/reduction.h"
+#include "steppe/ops/variable.h"
 
-// Pieces that activations and losses share.
+// Pieces that layers, activations and losses share.
 namespace steppe::nn {
+
+inline Array value_if_any(const std::optional<Variable>& variable) {
+  return variable ? variable->value() : Array();
+}
 
 /// `x` in its working type.
 inline Array widen(const Array& x) { return astype(x, working_float(x.dtype())); }

@@ -190,7 +190,7 @@ void check_dropout(std::string_view name, double p) {
 
 InitialCell draw_cell(std::string_view name, Cell cell, int64_t input_size, int64_t hidden_size,
                       bool with_bias, DType dtype) {
-  if (!is_floating(dtype)) fail<TypeError>(name, "the type must be floating: {}", dtype);
+  check_floating(name, dtype);
   if (input_size < 1 || hidden_size < 1) {
     fail(name, "input_size and hidden_size must be at least 1: {} and {}", input_size, hidden_size);
   }

@@ -44,6 +44,22 @@ bool contains(const AxisList& axes, int axis) {
   return std::find(axes.begin(), axes.end(), axis) != axes.end();
 }
 
+AxisList last_axes(int count) {
+  AxisList axes;
+  for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
+  return axes;
+}
+
+AxisList inverse_of(const AxisList& order) {
+  AxisList inverse(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
+  return inverse;
+}
+
+void check_floating(std::string_view name, DType dtype) {
+  if (!is_floating(dtype)) fail<TypeError>(name, "the type must be floating: {}", dtype);
+}
+
 void check_extent(std::string_view name, const Shape& shape) {
   if (shape.size() > kMaxRank) {
     fail(name, "an array has at most {} axes, and this would have {}", kMaxRank, shape.size());

@@ -20,6 +20,13 @@ AxisList checked_axes(std::string_view name, const Axes& axes, int rank);
 /// The same in ascending order.
 AxisList sorted_axes(std::string_view name, const Axes& axes, int rank);
 bool contains(const AxisList& axes, int axis);
+/// The last `count` axes, counted from the end.
+AxisList last_axes(int count);
+/// The order of axes that undoes `order`.
+AxisList inverse_of(const AxisList& order);
+
+/// Refuses a type that the user asked for, if it is not floating.
+void check_floating(std::string_view name, DType dtype);
 
 /// Refuses too many axes or elements. Adds no guard.
 void check_extent(std::string_view name, const Shape& shape);
@@ -49,6 +56,10 @@ inline Shape sizes_between(const Shape& shape, size_t first, size_t last) {
 }
 inline Shape sizes_from(const Shape& shape, size_t first) {
   return sizes_between(shape, first, shape.size());
+}
+/// All sizes of `x` but the last `trailing`.
+inline Shape leading_sizes(const Array& x, int trailing) {
+  return sizes_between(x.shape(), 0, x.ndim() - trailing);
 }
 inline Shape joined(Shape front, const Shape& back) {
   front.append(back.begin(), back.end());

@@ -68,7 +68,7 @@ class Selection {
       const Array updates = fitted(name, values, places_.shape_in(base.shape()));
       const DType dtype = combine == Combine::Add ? working_type(x.dtype()) : x.dtype();
       part = primitive::scatter(astype(base, dtype), astype(updates, dtype), places_, combine);
-      part = primitive::transpose(astype(part, x.dtype()), inverse_order());
+      part = primitive::transpose(astype(part, x.dtype()), inverse_of(order_));
     } else {
       part = fitted(name, values, view_);
       if (combine == Combine::Max) part = maximum(viewed(x), part);
@@ -85,12 +85,6 @@ class Selection {
     return primitive::reshape(primitive::slice(x, window_), view_);
   }
   Array arranged(const Array& x) const { return primitive::transpose(viewed(x), order_); }
-
-  AxisList inverse_order() const {
-    AxisList inverse(order_.size());
-    for (size_t i = 0; i < order_.size(); ++i) inverse[order_[i]] = static_cast<int>(i);
-    return inverse;
-  }
 
   /// As in NumPy, values may have extra leading axes of size 1.
   static Array fitted(std::string_view name, const Array& values, const Shape& shape) {

@@ -11,10 +11,6 @@ namespace {
 
 using primitive::transposed;
 
-Shape leading_sizes(const Array& x, int trailing) {
-  return sizes_between(x.shape(), 0, x.ndim() - trailing);
-}
-
 /// Multiplies every row of `a`, whatever its rank, by one matrix. As a single product this runs
 /// faster, and so does the matrix's gradient, which needs no sum over the leading axes.
 Array rows_times_matrix(const Array& a, const Array& matrix, DType dtype) {

@@ -11,8 +11,6 @@ namespace {
 
 using primitive::transposed;
 
-Shape batch_of(const Array& x) { return sizes_between(x.shape(), 0, x.ndim() - 2); }
-
 Array solve(const Array& matrix, const Array& right, bool lower) {
   return apply({Op::SolveTriangular, right.dtype(), right.shape(), {lower ? 1 : 0}},
                operands(matrix, right));
@@ -90,13 +88,13 @@ Array solve_triangular(const Array& a, const Array& b, bool lower) {
   if (a.ndim() == 2) {
     x = solve_as_columns(matrix, x, lower);
   } else {
-    const Shape batch = broadcast_shapes(kName, batch_of(a), batch_of(x));
+    const Shape batch = broadcast_shapes(kName, leading_sizes(a, 2), leading_sizes(x, 2));
     const auto stretched = [&](const Array& y) {
       return checked_broadcast(kName, y, joined(batch, {y.shape(-2), y.shape(-1)}));
     };
     x = solve(stretched(matrix), stretched(x), lower);
   }
-  if (b.ndim() == 1) x = primitive::reshape(x, sizes_between(x.shape(), 0, x.ndim() - 1));
+  if (b.ndim() == 1) x = primitive::reshape(x, leading_sizes(x, 1));
   return primitive::cast(x, dtype);
 }
 
@@ -104,7 +102,7 @@ Array cho_solve(const Array& factor, const Array& b, bool lower) {
   check_square("cho_solve", factor);
   if (b.ndim() == 1 && factor.ndim() > 2) {
     const Array x = cho_solve(factor, primitive::reshape(b, {b.shape(0), 1}), lower);
-    return primitive::reshape(x, sizes_between(x.shape(), 0, x.ndim() - 1));
+    return primitive::reshape(x, leading_sizes(x, 1));
   }
   const Array low = lower ? factor : transposed(factor);
   return solve_triangular(transposed(low), solve_triangular(low, b, true), false);

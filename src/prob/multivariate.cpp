@@ -17,6 +17,7 @@ namespace steppe::prob {
 namespace {
 
 using Family = Distribution::Family;
+using primitive::transposed;
 using std::numbers::pi;
 
 DType own_type(const Term& parameter) { return parameter.widen({}).value_or(default_float()); }
@@ -24,8 +25,6 @@ DType own_type(const Term& parameter) { return parameter.widen({}).value_or(defa
 DType common_type(const Term& parameter, const Array& value) {
   return Term(value).widen(parameter.widen({})).value_or(default_float());
 }
-
-Array transposed(const Array& x) { return primitive::move_axis(x, x.ndim() - 1, x.ndim() - 2); }
 
 /// `operation(matrices, columns)`, for vectors. Leading axes that only they have become columns.
 Array as_columns(const Array& matrices, const Array& vectors,

@@ -104,12 +104,6 @@ struct Groups {
   }
 };
 
-AxisList inverse_of(const AxisList& order) {
-  AxisList inverse(order.size());
-  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
-  return inverse;
-}
-
 /// `left` and `right` have equally many axes. An axis that neither varies along counts as a column.
 Groups group_axes(const Array& left, const Array& right, const AxisList& summed) {
   Groups groups;

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "ops/arguments.h"
 #include "ops/fuse.h"
 #include "ops/primitives.h"
 #include "ops/promotion.h"
@@ -12,12 +13,6 @@
 
 namespace steppe::prob {
 namespace {
-
-Axes last_axes(int count) {
-  AxisList axes;
-  for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
-  return axes;
-}
 
 /// For a number or an array.
 template <class T>

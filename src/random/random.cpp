@@ -107,7 +107,7 @@ Array pattern(std::string_view name, const Shape& shape, DType dtype) {
 /// the key, the pattern, then the parameters in the working type.
 Arrays prepare(std::string_view name, const Arrays& parameters, const std::optional<Shape>& shape,
                DType dtype) {
-  if (!is_floating(dtype)) fail<TypeError>(name, "the type must be floating: {}", dtype);
+  check_floating(name, dtype);
   Shape full = shape.value_or(Shape{});
   Arrays arguments(2);
   for (const Array& parameter : parameters) {
