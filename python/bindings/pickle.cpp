@@ -11,7 +11,7 @@
 #include "define.h"
 #include "foreign.h"
 #include "ops/apply.h"
-#include "runtime/placement.h"
+#include "runtime/array_data.h"
 #include "shape/format.h"
 
 namespace steppe::python {
@@ -31,8 +31,7 @@ void require_version(const Call& c) {
 
 nb::object reduce_array(const Call& c) {
   const Array x = c.array(0);
-  Array stored = transfer(concrete(x, "pickle"), Device::Cpu);
-  if (!ArrayData::of(stored).layout.contiguous()) stored = copy_stored(stored);
+  const Array stored = contiguous_on_host(concrete(x, "pickle"));
   const View view = ArrayData::of(stored).view();
   const nb::bytes elements(view.bytes(), byte_count(view.shape, view.dtype));
   nb::object arguments =

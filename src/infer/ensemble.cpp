@@ -17,8 +17,9 @@
 #include "base/thread_pool.h"
 #include "base/threefry.h"
 #include "infer/chain.h"
+#include "ops/apply.h"
 #include "random/stream.h"
-#include "runtime/placement.h"
+#include "runtime/array_data.h"
 #include "steppe/ops/indexing.h"
 #include "transforms/jit_cache.h"
 
@@ -189,10 +190,7 @@ void Ensemble::check(const SamplerOptions& options, std::optional<int> hmc_steps
 }
 
 Ensemble::Ensemble(Target target, SamplerOptions options, std::optional<int> hmc_steps) {
-  for (Array& array : target.arrays) {
-    if (array.device() != Device::Cpu) array = transfer(array, Device::Cpu);
-    if (!ArrayData::of(array).layout.contiguous()) array = copy_stored(array);
-  }
+  for (Array& array : target.arrays) array = contiguous_on_host(array);
   const int64_t size = target.arrays[0].size().hint();
   if (size == 0) fail(sampler_name(hmc_steps), "every continuous latent site is empty");
   if (options.mass == Mass::Dense && size > kMaxDense) {

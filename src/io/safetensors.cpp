@@ -126,8 +126,7 @@ void write_arrays(io::NewFile& file, const NamedArrays& arrays, const Metadata& 
   for (io::Entry& entry : header.entries) entry.offset = std::exchange(end, end + entry.bytes);
   file.write(io::format_header(header));
   for (const io::Entry& entry : header.entries) {
-    Array array = transfer(arrays.at(entry.name), Device::Cpu);
-    if (!ArrayData::of(array).layout.contiguous()) array = copy_stored(array);
+    const Array array = contiguous_on_host(arrays.at(entry.name));
     file.write({reinterpret_cast<const char*>(ArrayData::of(array).view().bytes()),
                 static_cast<size_t>(entry.bytes)});
   }

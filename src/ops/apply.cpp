@@ -78,6 +78,11 @@ Array concrete(const Array& x, std::string_view operation) {
   return stored;
 }
 
+Array contiguous_on_host(const Array& stored) {
+  const Array hosted = transfer(stored, Device::Cpu);
+  return ArrayData::of(hosted).layout.contiguous() ? hosted : copy_stored(hosted);
+}
+
 bool is_tracing() { return level_stack().trace != nullptr; }
 
 Arrays example_positions() {

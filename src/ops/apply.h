@@ -42,6 +42,9 @@ std::optional<Size> integer_value(const Array& x);
 /// float and int arguments alone is evaluated, and those are guarded.
 Array concrete(const Array& x, std::string_view operation);
 
+/// A stored array as row-major elements in host memory. It is copied only if it must be.
+Array contiguous_on_host(const Array& stored);
+
 /// Whether operations on this thread are being recorded for `jit`.
 bool is_tracing();
 

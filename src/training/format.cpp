@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/host.h"
 #include "ops/apply.h"
-#include "runtime/placement.h"
+#include "runtime/array_data.h"
 
 namespace steppe::training {
 namespace {
@@ -23,8 +23,7 @@ int64_t checksum_of(const NamedArrays& arrays) {
   for (const auto& [name, stored] : arrays) {
     if (name == kChecksumName) continue;
     poll_interrupt();
-    Array array = transfer(stored, Device::Cpu);
-    if (!ArrayData::of(array).layout.contiguous()) array = copy_stored(array);
+    const Array array = contiguous_on_host(stored);
     const View view = ArrayData::of(array).view();
     std::string line = fmt::format("{} {}", name, view.dtype);
     for (const int64_t size : view.shape) line += fmt::format(" {}", size);
