@@ -10,6 +10,12 @@
 
 namespace steppe {
 
+std::vector<ArraySpec> slice_specs(const Arrays& xs) {
+  std::vector<ArraySpec> specs = specs_of(xs);
+  for (ArraySpec& spec : specs) spec.shape.erase(spec.shape.begin());
+  return specs;
+}
+
 Closure close_loop(std::string_view name, const Function& body, Arrays& carry,
                    std::span<const ArraySpec> rest) {
   // Each round makes a carry strong or floating, so there are few.

@@ -20,6 +20,9 @@ Arrays pure_while(const Function& body, const Arrays& carry);
 /// A Cond of two such functions, which take no arguments.
 Arrays pure_cond(const Array& predicate, const Function& if_true, const Function& if_false);
 
+/// What a step sees of each sequence.
+std::vector<ArraySpec> slice_specs(const Arrays& xs);
+
 Differentiated differentiate_scan(const Control& control, const Arrays& inputs,
                                   std::vector<bool> active);
 Differentiated differentiate_cond(const Control& control, const Arrays& inputs,

@@ -15,12 +15,6 @@
 namespace steppe {
 namespace {
 
-std::vector<ArraySpec> slice_specs(const Arrays& xs) {
-  std::vector<ArraySpec> specs = specs_of(xs);
-  for (ArraySpec& spec : specs) spec.shape.erase(spec.shape.begin());
-  return specs;
-}
-
 Size length_of(const Arrays& xs, std::optional<Size> length) {
   for (size_t i = 0; i < xs.size(); ++i) {
     if (xs[i].ndim() == 0) fail("scan", "sequence {} is a scalar, with no axis to scan", i);

@@ -130,15 +130,6 @@ std::vector<NodeId> choose_saved(const Control& control, const Joint& joint,
   return saved;
 }
 
-/// `roots`, then the effects among the nodes from `begin` to `end`.
-std::vector<NodeId> with_effects(const Graph& graph, std::vector<NodeId> roots, NodeId begin,
-                                 NodeId end) {
-  for (NodeId id = begin; id < end; ++id) {
-    if (graph.has_effect(id)) roots.push_back(id);
-  }
-  return roots;
-}
-
 /// The backward scan. Its carries are the cotangents of the active carries, then the totals of the
 /// active constants. Its sequences are the forward scan's, what that saved, and the cotangents of
 /// its ys; the compiler drops those that go unread.

@@ -26,8 +26,6 @@ constexpr std::string_view kMissing =
     "[SVI] the guide has no site '{}', which is latent in the model; sample it there too, or if it "
     "is discrete, sum it out with enumerate=True";
 
-bool is_latent(const Site& site) { return site.kind == Site::Kind::Sample && !site.observed; }
-
 /// Lets a model run to its end after a guide, where no density is wanted.
 class Rehearsal final : public Trace {
  public:

@@ -48,6 +48,10 @@ class Isolation {
 /// Shows a site that has its value to the handlers, as far as the next `scan`.
 void report(const Site& site);
 
+inline bool is_latent(const Site& site) {
+  return site.kind == Site::Kind::Sample && !site.observed;
+}
+
 Scores scores_of(const Site& site);
 /// The line of a check that fails for this observed site.
 std::string bad_observation(const std::string& name, const Scores& scores);

@@ -13,8 +13,6 @@
 namespace steppe::prob {
 namespace {
 
-bool is_latent(const Site& site) { return site.kind == Site::Kind::Sample && !site.observed; }
-
 /// The site's part of its entry in `values`; undefined if it has none.
 Array value_for(const Site& site, const Values& values) {
   const auto found = values.find(site.name);

@@ -43,11 +43,10 @@ class TracedLoop {
   TracedLoop(const ScanBody& body, Arrays carry, const Arrays& xs, Size length, bool reverse)
       : carry_(std::move(carry)), length_(length), reverse_(reverse) {
     const Arrays sequences = chain(xs, Arrays{arange(length)});
-    std::vector<ArraySpec> slices = specs_of(sequences);
-    for (ArraySpec& slice : slices) slice.shape.erase(slice.shape.begin());
+
     closure_ = close_loop(
         "scan", [&](const Arrays& arguments) { return trace_body(body, arguments); }, carry_,
-        slices);
+        slice_specs(sequences));
     for (size_t i = 0; i < sequences.size(); ++i)
       sequences_.emplace_back(graph().inputs[carry_.size() + i], sequences[i]);
   }
@@ -81,11 +80,7 @@ class TracedLoop {
   }
   /// What the body does besides giving results.
   std::vector<NodeId> side_effects() const {
-    std::vector<NodeId> nodes = part(graph().outputs, closure_.results.size());
-    for (NodeId id = 0; id < graph().size(); ++id) {
-      if (graph().has_effect(id)) nodes.push_back(id);
-    }
-    return nodes;
+    return with_effects(graph(), part(graph().outputs, closure_.results.size()), 0, graph().size());
   }
 
   Arrays trace_body(const ScanBody& body, const Arrays& arguments) {

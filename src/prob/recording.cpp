@@ -219,16 +219,6 @@ Recording record(const std::function<void()>& run, const RecordOptions& options)
   return recording;
 }
 
-std::vector<bool> dependents(const Graph& graph, std::span<const NodeId> sources) {
-  std::vector<bool> found(graph.size());
-  for (const NodeId source : sources) found[source] = true;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (std::ranges::any_of(graph.operands(id), [&](NodeId x) { return found[x]; }))
-      found[id] = true;
-  }
-  return found;
-}
-
 bool is_same_array(const Array& a, const Array& b) {
   return &ArrayData::of(a) == &ArrayData::of(b);
 }

@@ -105,9 +105,6 @@ struct RecordOptions {
 /// model.
 Recording record(const std::function<void()>& run, const RecordOptions& options);
 
-/// By node: whether it is one of `sources`, or is computed from one.
-std::vector<bool> dependents(const Graph& graph, std::span<const NodeId> sources);
-
 bool is_same_array(const Array& a, const Array& b);
 /// The innermost, which must exist.
 steppe::Trace& current_trace();

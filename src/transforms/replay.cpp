@@ -46,6 +46,24 @@ std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
   return found;
 }
 
+std::vector<bool> dependents(const Graph& graph, std::span<const NodeId> sources) {
+  std::vector<bool> found(graph.size());
+  for (const NodeId source : sources) found[source] = true;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (std::ranges::any_of(graph.operands(id), [&](NodeId x) { return found[x]; }))
+      found[id] = true;
+  }
+  return found;
+}
+
+std::vector<NodeId> with_effects(const Graph& graph, std::vector<NodeId> roots, NodeId begin,
+                                 NodeId end) {
+  for (NodeId id = begin; id < end; ++id) {
+    if (graph.has_effect(id)) roots.push_back(id);
+  }
+  return roots;
+}
+
 Operation operation_of(const Graph& graph, NodeId id, const std::function<Size(Size)>& size) {
   Operation operation{graph.op(id), graph[id].dtype, graph.shape(id), graph.params(id)};
   for (Shape* list : {&operation.shape, &operation.params}) {
@@ -112,11 +130,8 @@ Arrays replay(const Graph& graph, std::span<const NodeId> roots,
 Arrays call(const Graph& graph, std::span<const Array> inputs, Effects effects,
             const std::function<Size(Size)>& size, const Given& given) {
   std::vector<NodeId> roots = graph.outputs;
-  if (effects == Effects::Keep && graph.has_effects()) {
-    for (NodeId id = 0; id < graph.size(); ++id) {
-      if (graph.has_effect(id)) roots.push_back(id);
-    }
-  }
+  if (effects == Effects::Keep && graph.has_effects())
+    roots = with_effects(graph, std::move(roots), 0, graph.size());
   Arrays outputs = replay(
       graph, roots, [&](size_t index) { return inputs[index]; }, size, given);
   outputs.resize(graph.outputs.size());

@@ -15,6 +15,13 @@ namespace steppe {
 std::vector<NodeId> ancestors(const Graph& graph, std::span<const NodeId> roots,
                               const std::function<bool(NodeId)>& known = {});
 
+/// By node: whether it is one of `sources`, or is computed from one.
+std::vector<bool> dependents(const Graph& graph, std::span<const NodeId> sources);
+
+/// `roots`, then the effects among the nodes from `begin` to `end`.
+std::vector<NodeId> with_effects(const Graph& graph, std::vector<NodeId> roots, NodeId begin,
+                                 NodeId end);
+
 /// A node's operation, with each symbolic size replaced.
 Operation operation_of(const Graph& graph, NodeId id, const std::function<Size(Size)>& size);
 

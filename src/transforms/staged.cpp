@@ -1,31 +1,15 @@
 #include "transforms/staged.h"
 
-#include <algorithm>
-
 #include "compiler/compile.h"
 #include "compiler/passes.h"
 
 namespace steppe {
-namespace {
-
-/// Whether each node depends on the first input.
-std::vector<bool> varying_nodes(const Graph& graph) {
-  std::vector<bool> varies(graph.size());
-  varies[graph.inputs[0]] = true;
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (std::ranges::any_of(graph.operands(id), [&](NodeId x) { return varies[x]; }))
-      varies[id] = true;
-  }
-  return varies;
-}
-
-}  // namespace
 
 Staged stage(const Closure& closure, size_t first_output, size_t output_count, Effects effects) {
   SizeTable& sizes = closure.graph->sizes();
   const SizeTable::Scope scope(&sizes);
   const Graph graph = simplify(*closure.graph);
-  const std::vector<bool> varies = varying_nodes(graph);
+  const std::vector<bool> varies = dependents(graph, std::span(graph.inputs).first(1));
 
   const auto outputs = std::span(graph.outputs).subspan(first_output, output_count);
   std::vector<NodeId> late(outputs.begin(), outputs.end());
