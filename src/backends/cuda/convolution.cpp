@@ -59,12 +59,6 @@ const Kernel& spread_kernel(DType dtype) {
                        fmt::format("using Element = {};", stored_type(dtype)));
 }
 
-/// Tensor cores need both operands in one half type.
-DType operand_type(Views inputs, DType result) {
-  const bool halves = is_half(inputs[0].dtype) && inputs[0].dtype == inputs[1].dtype;
-  return halves && result != float64 ? inputs[0].dtype : result;
-}
-
 // These write the structures of `device/windows.cuh`.
 
 void add_view(Arguments& arguments, const View& view) {

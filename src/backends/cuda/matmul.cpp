@@ -11,12 +11,6 @@
 namespace steppe::cuda {
 namespace {
 
-/// Tensor cores need both operands in one half type.
-DType operand_type(Views inputs, const View& output) {
-  const bool halves = is_half(inputs[0].dtype) && inputs[0].dtype == inputs[1].dtype;
-  return halves && output.dtype != float64 ? inputs[0].dtype : output.dtype;
-}
-
 std::optional<Gemm::Operand> as_operand(const View& view, DType dtype) {
   if (view.dtype != dtype) return std::nullopt;
   const int last = view.rank() - 1;
@@ -85,7 +79,7 @@ void prepare_matmul(Views inputs, const View& output) {
     return;
   }
   for (const View& input : inputs.first(2))
-    copier(input, operand_type(inputs, output)).kernel(input.rank());
+    copier(input, operand_type(inputs, output.dtype)).kernel(input.rank());
 }
 
 void matmul(Views inputs, const View& output) {
@@ -105,7 +99,7 @@ void matmul(Views inputs, const View& output) {
   }
 
   start_gemm();
-  const DType dtype = operand_type(inputs, output);
+  const DType dtype = operand_type(inputs, output.dtype);
   Carver measure;
   for (const View& input : inputs.first(2)) {
     if (!as_operand(input, dtype)) measure.take(byte_count(input.shape, dtype));

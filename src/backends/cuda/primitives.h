@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backends/cuda/kernel.h"
+#include "base/allocator.h"
 #include "ir/op.h"
 #include "runtime/view.h"
 
@@ -36,6 +37,12 @@ void argsort(bool descending, const View& input, const View& output, std::byte* 
 void prepare_triangular(Op op, const View& output);
 void triangular(Op op, DimSpan params, Views inputs, const View& output);
 
+/// Tensor cores need both operands in one half type.
+inline DType operand_type(Views inputs, DType result) {
+  const bool halves = is_half(inputs[0].dtype) && inputs[0].dtype == inputs[1].dtype;
+  return halves && result != float64 ? inputs[0].dtype : result;
+}
+
 /// The kernel from a file of `device`, after `definitions`.
 const Kernel& instantiate(const char* name, const char* text, const std::string& definitions);
 
@@ -47,7 +54,7 @@ class Carver {
   std::byte* take(int64_t bytes) {
     constexpr int64_t kDeviceAlignment = 256;
     std::byte* part = memory_ != nullptr ? memory_ + used_ : nullptr;
-    used_ += (bytes + kDeviceAlignment - 1) / kDeviceAlignment * kDeviceAlignment;
+    used_ += round_up(bytes, kDeviceAlignment);
     return part;
   }
   int64_t used() const { return used_; }
