@@ -1,7 +1,6 @@
 // Profiles, for `steppe._explain`. A profile and a report each travel in a capsule.
 
 #include <cmath>
-#include <cstring>
 
 #include "base/fail.h"
 #include "base/machine.h"

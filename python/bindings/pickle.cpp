@@ -6,7 +6,6 @@
 //   steppe._core._restore_variable(1, class, array, requires_grad), then the instance's __dict__
 
 #include <bit>
-#include <cstring>
 
 #include "define.h"
 #include "foreign.h"

@@ -3,7 +3,6 @@
 #include "base/fail.h"
 #include "define.h"
 #include "literals.h"
-#include "steppe/ops/elementwise.h"
 #include "steppe/random/hash.h"
 
 namespace steppe::python {

@@ -2,8 +2,6 @@
 // a weak array, and otherwise by pinning its value and asking the int. `steppe/_size.py` does the
 // same for NumPy's functions.
 
-#include <vector>
-
 #include "define.h"
 #include "foreign.h"
 #include "literals.h"

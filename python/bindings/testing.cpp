@@ -1,5 +1,4 @@
 #include "backends/cpu/targets.h"
-#include "base/allocator.h"
 #include "base/source.h"
 #include "compiler/compile.h"
 #include "define.h"
@@ -24,11 +23,6 @@ void bind_testing(nb::module_& module) {
         [](const Call& c) -> nb::object {
           cpu::use_instruction_set(c.text(0));
           return nb::none();
-        }},
-       {"memory_use() -> tuple[int, int]", "Live and cached bytes, counting large blocks only.",
-        [](const Call&) -> nb::object {
-          const MemoryUse use = memory_use();
-          return nb::make_tuple(use.live_bytes, use.cached_bytes);
         }},
        {"set_verify(enabled: bool) -> None", "Verifies the graph after each compiler pass.",
         [](const Call& c) -> nb::object {

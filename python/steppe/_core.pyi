@@ -1435,9 +1435,6 @@ class _testing:
     def use_instruction_set(name: str) -> None:
         """Sends all later work to one instruction set, or with '' to the best."""
     @staticmethod
-    def memory_use() -> tuple[int, int]:
-        """Live and cached bytes, counting large blocks only."""
-    @staticmethod
     def set_verify(enabled: bool) -> None:
         """Verifies the graph after each compiler pass."""
     @staticmethod

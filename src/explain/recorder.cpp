@@ -6,7 +6,6 @@
 #include "explain/recorder.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/allocator.h"
 #include "base/place.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <set>
+#include <unordered_set>
 
 #include "infer/device_finder.h"
 #include "ops/level.h"

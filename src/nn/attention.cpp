@@ -11,7 +11,6 @@
 #include "steppe/ops/creation.h"
 #include "steppe/ops/device.h"
 #include "steppe/ops/manipulation.h"
-#include "steppe/random/random.h"
 
 namespace steppe::nn {
 namespace {

@@ -5,7 +5,6 @@
 #include "ops/variable_cell.h"
 #include "runtime/placement.h"
 #include "shape/format.h"
-#include "steppe/ops/creation.h"
 #include "steppe/ops/elementwise.h"
 
 namespace steppe {
@@ -27,12 +26,12 @@ bool* overridden(const std::shared_ptr<SettingCell>& cell) {
 
 }  // namespace
 
-VariableCell::VariableCell(Array initial, bool requires_grad)
+VariableCell::VariableCell(Array initial)
     : value(std::move(initial)),
       dtype(value.dtype()),
       device(value.device()),
       shape(value.shape()),
-      requires_grad("a variable's requires_grad", requires_grad) {}
+      requires_grad("a variable's requires_grad", false) {}
 
 Array VariableCell::load() {
   const auto lock = lock_politely(mutex);
@@ -41,7 +40,7 @@ Array VariableCell::load() {
 
 Variable::Variable(const Array& initial, bool requires_grad)
     : cell_(std::make_shared<VariableCell>(
-          storable(reveal(initial, "Variable", Purpose::Initialise)), false)) {
+          storable(reveal(initial, "Variable", Purpose::Initialise)))) {
   const Eagerly now;
   set_requires_grad(requires_grad);
 }

@@ -33,7 +33,7 @@ class PackingHistory {
 };
 
 struct VariableCell {
-  VariableCell(Array initial, bool requires_grad);
+  explicit VariableCell(Array initial);
 
   static VariableCell& of(const Variable& variable) { return *variable.cell_; }
   /// The value that the variable really has, whatever the transforms on this thread show.

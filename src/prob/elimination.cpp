@@ -317,15 +317,10 @@ Choices Elimination::decode(Decoding decoding) const {
     if (record.steps != nullptr) given = along(given, record.steps);
     given = Table(given.stretched(given.shape()), given.axes(), given.shape());
     choices[record.site] = without(given, record.site, [&](const Array& x, int position) {
-      return choose(x, position, decoding);
+      return decoding == Decoding::Draw ? random::categorical(x, position) : argmax(x, position);
     });
   }
   return choices;
-}
-
-Array choose(const Array& log_weights, int axis, Decoding decoding) {
-  return decoding == Decoding::Draw ? random::categorical(log_weights, axis)
-                                    : argmax(log_weights, axis);
 }
 
 Table at_choices(Table x, const Choices& choices) {

@@ -48,8 +48,6 @@ struct Chain {
   void decode(const Table& ending, Decoding decoding, Choices& choices) const;
 };
 
-/// The position along `axis` of the largest of `log_weights`, or a draw in proportion to them.
-Array choose(const Array& log_weights, int axis, Decoding decoding);
 /// `x` at the chosen value of each of its hidden axes that has one.
 Table at_choices(Table x, const Choices& choices);
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "control/bodies.h"
-#include "ops/level.h"
 #include "ops/primitives.h"
 #include "ops/promotion.h"
 #include "steppe/ops/elementwise.h"

@@ -6,7 +6,6 @@
 #include "ops/fuse.h"
 #include "ops/primitives.h"
 #include "ops/promotion.h"
-#include "runtime/array_data.h"
 #include "steppe/ops/indexing.h"
 #include "steppe/ops/manipulation.h"
 #include "steppe/ops/reduction.h"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 
 #include "runtime/plan.h"
 #include "transforms/closure.h"

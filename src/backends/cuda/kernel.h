@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <bit>
-#include <span>
 #include <string>
 
 #include "backends/cuda/gpu.h"

@@ -3,7 +3,6 @@
 #include "backends/reference/elementwise.h"
 
 #include <array>
-#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
