@@ -1,9 +1,6 @@
 // Profiles, for `steppe._explain`. A profile and a report each travel in a capsule.
 
-#include "explain.h"
-
 #include <cmath>
-#include <cstring>
 
 #include "base/fail.h"
 #include "base/machine.h"

@@ -6,12 +6,11 @@
 //   steppe._core._restore_variable(1, class, array, requires_grad), then the instance's __dict__
 
 #include <bit>
-#include <cstring>
 
 #include "define.h"
 #include "foreign.h"
 #include "ops/apply.h"
-#include "runtime/placement.h"
+#include "runtime/array_data.h"
 #include "shape/format.h"
 
 namespace steppe::python {
@@ -31,8 +30,7 @@ void require_version(const Call& c) {
 
 nb::object reduce_array(const Call& c) {
   const Array x = c.array(0);
-  Array stored = transfer(concrete(x, "pickle"), Device::Cpu);
-  if (!ArrayData::of(stored).layout.contiguous()) stored = copy_stored(stored);
+  const Array stored = contiguous_on_host(concrete(x, "pickle"));
   const View view = ArrayData::of(stored).view();
   const nb::bytes elements(view.bytes(), byte_count(view.shape, view.dtype));
   nb::object arguments =

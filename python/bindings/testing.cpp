@@ -1,5 +1,4 @@
 #include "backends/cpu/targets.h"
-#include "base/allocator.h"
 #include "base/source.h"
 #include "compiler/compile.h"
 #include "define.h"
@@ -18,21 +17,12 @@ void bind_testing(nb::module_& module) {
           return nb::none();
         }},
        {"instruction_sets() -> list[str]", "Those that this build and machine have, best first.",
-        [](const Call&) -> nb::object {
-          nb::list names;
-          for (const std::string& name : cpu::instruction_sets()) names.append(to_str(name));
-          return names;
-        }},
+        [](const Call&) -> nb::object { return to_strs(cpu::instruction_sets()); }},
        {"use_instruction_set(name: str) -> None",
         "Sends all later work to one instruction set, or with '' to the best.",
         [](const Call& c) -> nb::object {
           cpu::use_instruction_set(c.text(0));
           return nb::none();
-        }},
-       {"memory_use() -> tuple[int, int]", "Live and cached bytes, counting large blocks only.",
-        [](const Call&) -> nb::object {
-          const MemoryUse use = memory_use();
-          return nb::make_tuple(use.live_bytes, use.cached_bytes);
         }},
        {"set_verify(enabled: bool) -> None", "Verifies the graph after each compiler pass.",
         [](const Call& c) -> nb::object {

@@ -11,7 +11,6 @@
 #include "steppe/ops/creation.h"
 #include "steppe/ops/device.h"
 #include "steppe/ops/manipulation.h"
-#include "steppe/random/random.h"
 
 namespace steppe::nn {
 namespace {
@@ -120,10 +119,6 @@ Array attend_in_groups(const Array& query, Array key, Array value, AttentionOpti
 }
 
 }  // namespace
-
-Shape leading_sizes(const Array& x, int trailing) {
-  return sizes_between(x.shape(), 0, x.ndim() - trailing);
-}
 
 void check_mask_type(std::string_view name, const Array& mask) {
   if (mask.defined() && is_integer(mask.dtype())) {

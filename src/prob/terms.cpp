@@ -2,22 +2,16 @@
 
 #include <limits>
 
+#include "ops/arguments.h"
 #include "ops/fuse.h"
 #include "ops/primitives.h"
 #include "ops/promotion.h"
-#include "runtime/array_data.h"
 #include "steppe/ops/indexing.h"
 #include "steppe/ops/manipulation.h"
 #include "steppe/ops/reduction.h"
 
 namespace steppe::prob {
 namespace {
-
-Axes last_axes(int count) {
-  AxisList axes;
-  for (int axis = -count; axis < 0; ++axis) axes.push_back(axis);
-  return axes;
-}
 
 /// For a number or an array.
 template <class T>
