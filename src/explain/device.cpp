@@ -14,7 +14,6 @@
 #include "explain/work.h"
 #include "runtime/control.h"
 #include "runtime/device_collectives.h"
-#include "runtime/effects.h"
 #include "runtime/layout.h"
 
 namespace steppe {
@@ -118,7 +117,7 @@ void place_on_gpu(WorkKey& key, const Plan& plan, const Step& step) {
   SmallVector<DType, 8> types;
   for (const Operand& input : plan.inputs(step)) types.push_back(plan.graph[input.node].dtype);
   const Op op = plan.graph.op(step.root);
-  if (op == Op::Print && is_check(plan.graph, step.root)) key.operation = kCheck;
+  if (op == Op::Check) key.operation = kCheck;
   place_primitive(key, op, types);
 }
 

@@ -134,8 +134,11 @@ enum class Op : uint8_t {
   Transfer,
 
   // Effects, which keep their order.
-  /// Params: the index of its format in the graph's texts, and a second if it is a `require_all`.
+  /// Params: the index of its format in the graph's texts.
   Print,
+  /// Operand: a vector of bools. Throws ValueError with the line of its text that matches the first
+  /// false one. Params: the index of that text in the graph's.
+  Check,
   /// Operands: pairs of bools, for whether a value holds a NaN and whether it is not all finite.
   /// Throws if the first value holds a NaN, or an infinity when the others are all finite.
   /// Params: the Op that made the first value from the others.

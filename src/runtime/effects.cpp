@@ -15,11 +15,9 @@ void run_check(std::string_view lines, const View& passed) {
 }
 
 void run_effect(const Graph& graph, NodeId id, Views operands) {
-  if (graph.op(id) == Op::Print) {
-    const std::string& text = graph.texts[graph.param(id, 0)];
-    return is_check(graph, id) ? run_check(text, operands[0])
-                               : print_line(format_message(text, operands));
-  }
+  if (graph.op(id) == Op::Check) return run_check(graph.texts[graph.param(id, 0)], operands[0]);
+  if (graph.op(id) == Op::Print)
+    return print_line(format_message(graph.texts[graph.param(id, 0)], operands));
   const auto flag = [&](size_t index) { return *operands[index].data<uint8_t>() != 0; };
   const bool has_nan = flag(0);
   const bool has_infinity = flag(1) && !has_nan;

@@ -5,7 +5,6 @@
 #include <unordered_set>
 
 #include "ops/level.h"
-#include "runtime/effects.h"
 #include "steppe/ops/debug.h"
 #include "steppe/ops/elementwise.h"
 #include "transforms/assertions.h"
@@ -80,7 +79,7 @@ Arrays replay_compound(const Graph& graph, NodeId id, const Arrays& operands,
                         {operands.begin(), operands.begin() + graph.param(id, 1)});
   }
   const std::string& text = graph.texts[graph.param(id, 0)];
-  is_check(graph, id) ? require_all(operands[0], text) : debug::print(text, operands);
+  graph.op(id) == Op::Check ? require_all(operands[0], text) : debug::print(text, operands);
   return {};
 }
 
@@ -114,7 +113,7 @@ Arrays replay(const Graph& graph, std::span<const NodeId> roots,
       slots[id].value = input(graph.param(id, 0));
     } else if (op == Op::StopGradient) {
       slots[id].value = stop_gradient(operands[0]);
-    } else if (op == Op::Print || op == Op::Custom || is_control(op)) {
+    } else if (op == Op::Print || op == Op::Check || op == Op::Custom || is_control(op)) {
       results[id] = replay_compound(graph, id, {operands.begin(), operands.end()}, size);
     } else if (op == Op::Result) {
       slots[id].value = std::move(results[graph.operand(id, 0)].at(graph.param(id, 0)));

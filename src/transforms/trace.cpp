@@ -277,7 +277,7 @@ bool* Trace::find_setting(const std::shared_ptr<SettingCell>& cell) {
 void Trace::require_all(const Array& passed, const std::string& messages) {
   const NodeId node = node_of(passed);
   Graph& graph = record_->graph;
-  graph.add({Op::Print, bool_, {}, {graph.texts.size(), 1}}, {&node, 1}, current_source());
+  graph.add({Op::Check, bool_, {}, {graph.texts.size()}}, {&node, 1}, current_source());
   graph.texts.push_back(messages);
 }
 
