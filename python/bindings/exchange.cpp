@@ -237,24 +237,9 @@ Dims tidy_strides(const View& view) {
   return strides;
 }
 
-/// Whether some order of the axes is contiguous.
-bool is_dense(const View& view) {
-  SmallVector<std::pair<int64_t, int64_t>, 4> axes;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.shape[axis] != 1) axes.push_back({view.strides[axis], view.shape[axis]});
-  }
-  std::ranges::sort(axes);
-  int64_t expected = 1;
-  for (const auto& [stride, size] : axes) {
-    if (stride != expected) return view.size() == 0;
-    expected *= size;
-  }
-  return true;
-}
-
 /// PyTorch aborts on a negative stride. JAX, which asks for no version, takes no gaps or repeats.
 bool can_export_in_place(const View& view, bool versioned) {
-  if (!versioned) return is_dense(view);
+  if (!versioned) return is_dense(view.shape, view.strides);
   return std::ranges::none_of(tidy_strides(view), [](int64_t stride) { return stride < 0; });
 }
 

@@ -8,6 +8,7 @@
 //  - A kernel writes equal parts straight into their concatenation.
 
 #include <algorithm>
+#include <functional>
 
 #include "compiler/passes.h"
 #include "ir/collective.h"
@@ -28,10 +29,9 @@ constexpr int64_t kShortRow = 1 << 14;
 constexpr int64_t kManyRows = 64;
 
 bool is_row_of(const Shape& row, const Shape& whole) {
-  const auto identical = [](Size a, Size b) { return a.identical(b); };
   return !row.empty() && row.size() == whole.size() && row.back().identical(1) &&
          !whole.back().identical(1) &&
-         std::equal(row.begin(), row.end() - 1, whole.begin(), identical);
+         std::equal(row.begin(), row.end() - 1, whole.begin(), std::mem_fn(&Size::identical));
 }
 
 /// What a forward sweep can tell of each node.

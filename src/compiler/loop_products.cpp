@@ -147,8 +147,7 @@ class LoopBatcher {
       if (copies[id] != kNoNode) continue;
       NodeIds operands;
       for (const NodeId operand : body_.operands(id)) operands.push_back(copies[operand]);
-      copies[id] = inner.add({body_.op(id), body_[id].dtype, body_.shape(id), body_.params(id)},
-                             operands, body_[id].source);
+      copies[id] = copy_node(inner, body_, id, operands);
     }
     for (const NodeId output : outputs_) inner.outputs.push_back(copies[output]);
 

@@ -18,7 +18,7 @@ struct Needed {
   std::vector<bool> nodes = {};
 
   Needed(const Control& control, std::vector<bool> wanted)
-      : body(simplify(*control.bodies[0])), results(std::move(wanted)), nodes(body.size()) {
+      : body(simplify(*control.bodies[0], OuterProducts::Keep)), results(std::move(wanted)), nodes(body.size()) {
     std::vector<NodeId> pending;
     const auto need_result = [&](uint32_t i) {
       results[i] = true;
@@ -45,11 +45,6 @@ struct Needed {
     }
   }
 };
-
-NodeId copy_node(Graph& to, const Graph& from, NodeId id, const NodeIds& operands) {
-  return to.add({from.op(id), from[id].dtype, from.shape(id), from.params(id)}, operands,
-                from[id].source);
-}
 
 class LoopRewriter {
  public:
@@ -136,11 +131,14 @@ class LoopRewriter {
     return term;
   }
 
-  /// Whether it sums over rows, as the gradient of a weight or a bias does.
-  bool sums_rows(NodeId core) const {
+  /// Whether it sums over the batch, as the gradient of a weight or a bias does.
+  bool sums_batch(NodeId core) const {
     if (is_invariant(core)) return false;
     if (body_.op(core) == Op::Sum) return body_.param(core, 0) == 0;
-    return body_.op(core) == Op::Matmul && body_.op(body_.operand(core, 0)) == Op::Transpose;
+    if (body_.op(core) != Op::Matmul) return false;
+    const NodeId right = body_.operand(core, 1);
+    return body_.op(body_.operand(core, 0)) == Op::Transpose ||
+           (body_.op(right) == Op::Transpose && !is_invariant(right));
   }
 
   void find_sums() {
@@ -168,7 +166,7 @@ class LoopRewriter {
       if (self == terms.end()) continue;
       terms.erase(self);
       const auto qualifies = [&](NodeId term) {
-        return body_[term].shape == body_[body_.inputs[i]].shape && sums_rows(core_of(term));
+        return body_[term].shape == body_[body_.inputs[i]].shape && sums_batch(core_of(term));
       };
       if (terms.empty() || !std::ranges::all_of(terms, qualifies)) continue;
       for (const NodeId term : terms) {

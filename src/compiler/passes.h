@@ -8,9 +8,13 @@ namespace steppe {
 /// Follows each floating operation with a CheckFinite.
 Graph insert_finite_checks(const Graph& graph);
 
+/// A product with nothing to sum becomes a multiplication, which fuses with what follows it. A large
+/// one is kept if it is returned, or if a loop might yet add up those of many steps as one product.
+enum class OuterProducts : uint8_t { Fuse, Keep };
+
 /// Drops dead code, puts sizes in canonical form, merges what is then the same, and applies
 /// algebraic identities. May leave new dead nodes.
-Graph simplify(const Graph& graph);
+Graph simplify(const Graph& graph, OuterProducts outer_products = OuterProducts::Fuse);
 
 /// Drops the results and operands of loops that nothing needs, moves what is the same on every step
 /// out of their bodies, and turns carries that only add up products into sums.
@@ -88,6 +92,12 @@ std::vector<NodeId> view_bases(const Graph& graph);
 
 /// For each node, the step that writes the memory it is or views; `kNone` if no step does.
 std::vector<uint32_t> producers(const Plan& plan);
+
+/// Adds to `to` a node like `id` of `from`, but with these operands.
+inline NodeId copy_node(Graph& to, const Graph& from, NodeId id, const NodeIds& operands) {
+  return to.add({from.op(id), from[id].dtype, from.shape(id), from.params(id)}, operands,
+                from[id].source);
+}
 
 /// Copies `graph`'s live nodes and all its inputs into a new graph. `emit(to, node, operands, id)`
 /// adds the node that was `id`, or what replaces it; its lists and operands are already those of

@@ -36,8 +36,7 @@ std::optional<Graph> split_prologue(Graph& graph, const std::vector<bool>& on_ho
   const auto copy = [&](Graph& to, std::vector<NodeId>& copies, NodeId id) {
     NodeIds operands;
     for (const NodeId operand : graph.operands(id)) operands.push_back(copies[operand]);
-    const Operation operation{graph.op(id), graph[id].dtype, graph.shape(id), graph.params(id)};
-    copies[id] = to.add(operation, operands, graph[id].source);
+    copies[id] = copy_node(to, graph, id, operands);
   };
   for (const NodeId id : graph.inputs) {
     if (is_host_scalar(id))

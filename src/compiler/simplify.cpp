@@ -15,6 +15,8 @@ namespace {
 // How many views a rule will look through.
 constexpr int kMaxViewDepth = 4;
 constexpr size_t kMaxJoinedWindows = 8;
+// A smaller outer product takes less time than starting the kernel for products.
+constexpr int64_t kLargeSide = 32;
 
 class Simplifier {
  public:
@@ -205,7 +207,7 @@ class Simplifier {
     if (view.op != Op::Reshape) return view.op == Op::Broadcast;
     return graph_.list(view.shape).size() > graph_.shape(x).size() &&
            std::ranges::equal(real_sizes(graph_.list(view.shape)), real_sizes(graph_.shape(x)),
-                              [](Size a, Size b) { return a.identical(b); });
+                              &Size::identical);
   }
 
   static Shape real_sizes(const Shape& shape) {
@@ -261,9 +263,8 @@ class Simplifier {
   /// concatenation.
   NodeId joined_windows(const Node& node, const NodeIds& operands) {
     const Shape& whole = graph_.list(node.shape);
-    const auto identical = [](Size a, Size b) { return a.identical(b); };
     const auto axis = static_cast<size_t>(
-        std::ranges::mismatch(whole, graph_.shape(operands[1]), identical).in1 - whole.begin());
+        std::ranges::mismatch(whole, graph_.shape(operands[1]), &Size::identical).in1 - whole.begin());
     SmallVector<std::pair<int64_t, NodeId>, 8> parts;
     const auto take = [&](const Node& update, NodeId part) {
       Shape shape = graph_.shape(part);
@@ -271,7 +272,7 @@ class Simplifier {
       const bool known = !start.is_symbolic() && !shape[axis].is_symbolic();
       shape[axis] = whole[axis];
       parts.push_back({start.hint(), part});
-      return known && is_whole_window(update) && std::ranges::equal(shape, whole, identical);
+      return known && is_whole_window(update) && std::ranges::equal(shape, whole, &Size::identical);
     };
     if (whole[axis].is_symbolic() || !take(node, operands[1])) return kNoNode;
     NodeId base = operands[0];
@@ -324,10 +325,18 @@ class Simplifier {
   SourceId source_;
 };
 
+bool is_large_outer_product(const Graph& graph, NodeId id) {
+  return graph.op(id) == Op::Matmul && graph.shape(graph.operand(id, 0)).back().identical(1) &&
+         std::ranges::all_of(graph.shape(id), [](Size side) { return side.hint() >= kLargeSide; });
+}
+
 }  // namespace
 
-Graph simplify(const Graph& graph) {
-  return rebuild(graph, [](Graph& to, const Node& node, NodeIds& operands, NodeId /*id*/) {
+Graph simplify(const Graph& graph, OuterProducts outer_products) {
+  std::vector<bool> kept(graph.size(), outer_products == OuterProducts::Keep);
+  for (const NodeId output : graph.outputs) kept[output] = true;
+  return rebuild(graph, [&](Graph& to, const Node& node, NodeIds& operands, NodeId id) {
+    if (kept[id] && is_large_outer_product(graph, id)) return to.add(node, operands);
     return Simplifier(to, node.source).emit(node, std::move(operands));
   });
 }

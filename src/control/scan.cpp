@@ -66,11 +66,14 @@ struct Ahead {
       const Op op = graph.op(id);
       if (op == Op::Input || is_free(op) || !is_floating(graph[id].dtype)) continue;
       if (varies[id] == Varies::Never && !is_large_pattern(graph, id)) constants.push_back(id);
-      // A single row cannot keep a core busy, but the rows of all steps together can. For a larger
-      // batch the product is better made where it is used, in cache.
-      const bool thin = op == Op::Matmul && graph.rank(id) == 2 && graph.shape(id)[0].hint() == 1;
-      if (thin && varies[id] == Varies::WithSequences &&
-          varies[graph.operand(id, 1)] == Varies::Never) {
+      // A single row or column cannot keep a core busy, but those of all steps together can. For a
+      // larger batch the product is better made near where it is used, in cache.
+      if (op != Op::Matmul || graph.rank(id) != 2 || varies[id] != Varies::WithSequences) continue;
+      const auto is_weight = [&](int side) {
+        return varies[graph.operand(id, side)] == Varies::Never;
+      };
+      if ((graph.shape(id)[0].hint() == 1 && is_weight(1)) ||
+          (graph.shape(id)[1].identical(1) && is_weight(0))) {
         products.push_back(id);
       }
     }

@@ -72,7 +72,7 @@ ListId Graph::intern(const Shape& list) {
   }
   const auto fresh = static_cast<ListId>(lists_.size());
   const ListId found = list_set_.find_or_insert(hash, fresh, [&](ListId id) {
-    return std::ranges::equal(lists_[id], list, [](Size a, Size b) { return a.identical(b); });
+    return std::ranges::equal(lists_[id], list, &Size::identical);
   });
   if (found == fresh) lists_.push_back(list);
   return found;

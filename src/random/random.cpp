@@ -70,19 +70,6 @@ Array standard_gumbel(const Array& key, const Array& like) {
   return -log(-log(open_unit(bits(key, like), like.dtype())));
 }
 
-/// The inverse of erf on (-1, 1), in float64.
-Array inverse_erf(const Array& y) {
-  // Winitzki's approximation is within 0.2%, and each Newton step squares the error.
-  constexpr double kWinitzki = 0.147;
-  const Array logarithm = log1p(-square(y));
-  const Array middle = 2 / (std::numbers::pi * kWinitzki) + 0.5 * logarithm;
-  Array x = sign(y) * sqrt(relu(sqrt(square(middle) - logarithm / kWinitzki) - middle));
-  for (int step = 0; step < 3; ++step) {
-    x -= (erf(x) - y) * exp(square(x)) * (0.5 / std::numbers::inv_sqrtpi);
-  }
-  return x;
-}
-
 /// An array that holds no memory, and carries a draw's shape and type into its plan.
 Array pattern(std::string_view name, const Shape& shape, DType dtype) {
   for (const Size size : shape) {
@@ -186,7 +173,7 @@ Array truncated_normal(double lower, double upper, const Shape& shape, DType dty
   }
   return fuse(arguments, [](const Arrays& in) {
     const Array y = in[3] + (in[5] - in[3]) * open_unit(bits(in[0], in[1]), float64);
-    return astype(clip(std::numbers::sqrt2 * inverse_erf(y), in[2], in[4]), in[1].dtype());
+    return astype(clip(std::numbers::sqrt2 * erfinv(y), in[2], in[4]), in[1].dtype());
   });
 }
 

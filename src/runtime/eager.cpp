@@ -31,19 +31,6 @@ Array make_view(const Operation& operation, const Array& operand) {
   return make_array(data.buffer, data.dtype, std::move(*layout));
 }
 
-/// Whether the elements fill a run of memory, in any order of the axes.
-bool is_dense(const Layout& layout) {
-  SmallVector<std::pair<int64_t, int64_t>, 4> axes;
-  for (size_t axis = 0; axis < layout.shape.size(); ++axis) {
-    if (layout.shape[axis] != 1) axes.push_back({layout.strides[axis], layout.shape[axis]});
-  }
-  std::ranges::sort(axes);
-  int64_t expected = 1;
-  return std::ranges::all_of(axes, [&](const auto& axis) {
-    return axis.first == std::exchange(expected, expected * axis.second);
-  });
-}
-
 /// The layout of an elementwise operation's operands, if they are all transposed alike.
 const Layout* shared_transposition(std::span<const Array> operands) {
   const Layout* shared = nullptr;
@@ -53,7 +40,7 @@ const Layout* shared_transposition(std::span<const Array> operands) {
     if (shared != nullptr ? layout.strides != shared->strides : layout.contiguous()) return nullptr;
     shared = &layout;
   }
-  return shared != nullptr && is_dense(*shared) ? shared : nullptr;
+  return shared != nullptr && is_dense(shared->shape, shared->strides) ? shared : nullptr;
 }
 
 /// Walks memory in order, and so gives a result that is transposed like the operands.

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "base/denormals.h"
-#include "base/events.h"
 #include "base/fail.h"
 #include "base/host.h"
 #include "base/machine.h"

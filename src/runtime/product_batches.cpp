@@ -19,7 +19,7 @@ using Kind = BatchedProduct::Kind;
 // Enough for a product to run at full speed, wherever its weight comes from.
 constexpr int64_t kBatchRows = 240;
 // How many times larger the weight must be than what a turn copies.
-const int64_t kWeightPerCopied = getenv("WPC") ? atoi(getenv("WPC")) : 4;
+constexpr int64_t kWeightPerCopied = 4;
 
 /// A matrix with contiguous rows.
 class Rows {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
 #include "steppe/base/dtype.h"
 #include "steppe/base/small_vector.h"
@@ -25,6 +27,21 @@ inline bool is_contiguous(DimSpan shape, DimSpan strides) {
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] != 1 && strides[axis] != expected) return false;
     expected *= shape[axis];
+  }
+  return true;
+}
+
+/// Whether the elements fill a run of memory, in any order of the axes.
+inline bool is_dense(DimSpan shape, DimSpan strides) {
+  SmallVector<std::pair<int64_t, int64_t>, 4> axes;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) axes.push_back({strides[axis], shape[axis]});
+  }
+  std::ranges::sort(axes);
+  int64_t expected = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride != expected) return element_count(shape) == 0;
+    expected *= size;
   }
   return true;
 }

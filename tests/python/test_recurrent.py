@@ -16,11 +16,6 @@ LAYERS = [nn.LSTM, nn.GRU, nn.RNN]
 RNG = np.random.default_rng(0)
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def run(request):
-    return sp.jit if request.param == "compiled" else lambda function: function
-
-
 def close(actual, expected, tolerance=1e-10):
     for a, b in zip(tree.leaves(actual), tree.leaves(expected), strict=True):
         assert a.shape == b.shape

@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
 
 #include "backends/cpu/blocks/routine.h"
 #include "runtime/view.h"
