@@ -24,12 +24,14 @@ import products
 import profile_cost
 import race
 import ranks
+import scaling
 import torch_jit
 from report import Case, Line, Markdown, Text
 from worker import WorkerError
 
 SECTIONS = {
     "race": race.CASES,
+    "scaling": scaling.CASES,
     "torch_jit": torch_jit.CASES,
     "large": large.CASES,
     "jax_jit": jax_jit.CASES,

@@ -27,14 +27,14 @@ Reader = Callable[[nn.LSTM, sp.Array], sp.Array]
 """From a batch of sequences to the last hidden state of each."""
 
 
-def network() -> nn.Module:
+def network(hidden: int = HIDDEN) -> nn.Module:
     sp.random.seed(0)
     return nn.Sequential(
-        nn.Linear(FEATURES, HIDDEN),
+        nn.Linear(FEATURES, hidden),
         nn.ReLU(),
-        nn.Linear(HIDDEN, HIDDEN),
+        nn.Linear(hidden, hidden),
         nn.ReLU(),
-        nn.Linear(HIDDEN, 1),
+        nn.Linear(hidden, 1),
     )
 
 
@@ -49,10 +49,10 @@ def choice_loss(net: nn.Module, x: sp.Array, won: sp.Array, groups: sp.Array) ->
 
 
 def training_step(
-    loss: Callable[..., sp.Array] = choice_loss, lr: float = LEARNING_RATE
+    loss: Callable[..., sp.Array] = choice_loss, lr: float = LEARNING_RATE, hidden: int = HIDDEN
 ) -> Callable[..., sp.Array]:
     """A compiled step of Adam for a new network, which `loss` takes before the batch."""
-    net = network()
+    net = network(hidden)
     optimizer = optim.Adam(net.parameters(), lr=lr)
     return sp.jit(lambda *batch: optimizer.minimize(lambda: loss(net, *batch)))
 
@@ -101,11 +101,11 @@ def by_python_loop(lstm: nn.LSTM, x: sp.Array) -> sp.Array:
 class Reviews:
     """An LSTM that classifies reviews. A call takes one compiled step of Adam."""
 
-    def __init__(self, read: Reader = by_layer, lr: float = LEARNING_RATE) -> None:
+    def __init__(self, read: Reader = by_layer, state: int = STATE) -> None:
         sp.random.seed(0)
-        embed, head = nn.Embedding(VOCABULARY, EMBEDDING), nn.Linear(STATE, 1)
-        lstm, drop = nn.LSTM(EMBEDDING, STATE, batch_first=True), nn.Dropout(DROPOUT)
-        optimizer = optim.Adam(nn.ModuleList([embed, lstm, head]).parameters(), lr=lr)
+        embed, head = nn.Embedding(VOCABULARY, EMBEDDING), nn.Linear(state, 1)
+        lstm, drop = nn.LSTM(EMBEDDING, state, batch_first=True), nn.Dropout(DROPOUT)
+        optimizer = optim.Adam(nn.ModuleList([embed, lstm, head]).parameters(), lr=LEARNING_RATE)
 
         def loss(tokens: sp.Array, labels: sp.Array) -> sp.Array:
             logits = head(drop(read(lstm, drop(embed(tokens)))))[:, 0]
@@ -154,16 +154,19 @@ def answer(_exported: str) -> Training:
     return workloads.time_requests(lambda tokens: model(tokens).start_logits[0, 0])
 
 
-def sample_schools() -> tuple[float, float]:
-    def model(effect: sp.Array, error: sp.Array) -> None:
-        mu = prob.sample("mu", prob.Normal(0, 5))
-        tau = prob.sample("tau", prob.HalfCauchy(5))
-        z = prob.sample("z", prob.Normal(0, 1).expand([8]))
-        prob.sample("y", prob.Normal(mu + tau * z, error), obs=effect)
+def schools(effect: sp.Array, error: sp.Array) -> None:
+    mu = prob.sample("mu", prob.Normal(0, 5))
+    tau = prob.sample("tau", prob.HalfCauchy(5))
+    z = prob.sample("z", prob.Normal(0, 1).expand([8]))
+    prob.sample("y", prob.Normal(mu + tau * z, error), obs=effect)
 
-    return workloads.time_schools(
-        lambda *data: prob.nuts(model, *data, seed=0, progress=False)["mu"]
-    )
+
+def draw_schools(*data: object, warmup: int = 1000, draws: int = 1000) -> Any:
+    return prob.nuts(schools, *data, warmup=warmup, draws=draws, seed=0, progress=False)["mu"]
+
+
+def sample_schools() -> tuple[float, float]:
+    return workloads.time_schools(draw_schools)
 
 
 def time_expression(expression: str) -> float:

@@ -22,6 +22,8 @@ TOKENS, POSITIONS, WIDTH, LAYERS, HEADS = 30522, 512, 768, 12, 12
 LM_LAYERS, LM_WIDTH, LM_VOCABULARY, LM_DROPOUT = 2, 1024, 8000, 0.1
 SEQUENCES, BEATS, HIDDEN_STATES, TONES = 32, 128, 16, 51
 HMM_LEARNING_RATE = 0.05
+# Each school's effect, and its error.
+SCHOOLS = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
 
 Convert = Callable[[NDArray[Any]], Any]
 
@@ -120,9 +122,8 @@ def time_requests(answer: Callable[[NDArray[Any]], Any]) -> Training:
 
 def time_schools(sample_mu: Callable[[NDArray[Any], NDArray[Any]], Any]) -> tuple[float, float]:
     """The seconds and peak megabytes of a whole run on the eight schools' effects and errors."""
-    data = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]])
     draws: list[NDArray[Any]] = []
-    taken = seconds(lambda: draws.append(np.asarray(sample_mu(*data))))
+    taken = seconds(lambda: draws.append(np.asarray(sample_mu(*SCHOOLS))))
     [mu] = draws
     if mu.size != 4000 or abs(mu.mean() - 4.41) > 0.4 or abs(mu.std() - 3.31) > 0.4:
         raise ArithmeticError(f"{mu.size} draws of mu have mean {mu.mean()} and sd {mu.std()}")

@@ -97,6 +97,19 @@ def true_lengths() -> Iterator[Line]:
         yield compare(name, Reviews(partial(read, lengths)), padded, 1)
 
 
+def small_batches() -> Iterator[Line]:
+    """An LSTM's gradient on a few rows, against its forward pass, which is a third of the work."""
+    for batch, width in [(1, 128), (4, 256), (16, 768)]:
+        lstm, x = nn.LSTM(width // 2, width), normal(100, batch, width // 2)
+
+        def loss(x: sp.Array, lstm: nn.LSTM = lstm) -> sp.Array:
+            total: sp.Array = lstm(x)[0].sum()
+            return total
+
+        program, twin = (partial(sp.jit(f), x) for f in (sp.grad(loss, wrt=lstm), loss))
+        yield compare(f"LSTM of {width} at batch {batch}, gradient or forward", program, twin, 3.5)
+
+
 def enumerated_chain() -> Iterator[Line]:
     """A 3-state HMM over 2,000 symbols is enumerated, or summed by hand under `scan`."""
 
@@ -142,5 +155,6 @@ CASES: list[Case] = [
     fading_lstm,
     recurrent_dropout,
     true_lengths,
+    small_batches,
     enumerated_chain,
 ]
