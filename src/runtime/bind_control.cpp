@@ -39,7 +39,7 @@ void choose_tiles(const Plan& body, int threads, BoundControl& bound) {
   bound.workers = threads;
   const bool in_cache = footprint.resident <= static_cast<double>(max_resident_bytes());
   const double share = kLeastStepBytes * static_cast<double>(whole.end) / footprint.streamed;
-  bound.least_rows = std::max(in_cache ? kAmpleRows / 2 : kAmpleRows,
+  bound.least_rows = std::max(in_cache ? kAmpleRows * 3 / 4 : kAmpleRows,
                               static_cast<int64_t>(share * static_cast<double>(extent)));
 }
 
