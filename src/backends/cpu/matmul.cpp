@@ -18,8 +18,6 @@ namespace {
 
 /// A slice this deep takes about ten times as long as adding its result to the others.
 constexpr int64_t kMinSliceDepth = 128;
-/// With more, it pays to transpose the right operand into panels.
-constexpr int64_t kMaxDotRows = 16;
 /// The cost of choosing a method and calling its kernel, about 40 ns, in `Product::work`'s units.
 constexpr double kCallWork = 2048;
 /// Arithmetic in int64 takes this many times as long as `Product::work` assumes.
@@ -39,14 +37,16 @@ Matrix packed_matrix(const std::byte* packed, int64_t depth, DType dtype) {
 /// The method that suits a product with few rows, if either thin one does.
 Method thin_method(const MatmulKernels& kernels, const Product& product) {
   const auto& [left, right, out, rows, depth, columns, adds] = product;
-  if (rows > kMaxDotRows) return nullptr;
+  // With more rows, it pays to transpose the right operand into panels.
+  if (rows > std::max<int64_t>(16, 2 * kernels.lanes)) return nullptr;
   // Each dot product ends by summing a vector's lanes, which needs a long enough one to pay.
   if (right.row_stride == 1 && depth >= rows * kernels.lanes) return &multiply_by_dots;
   if (rows > MatmulKernels::kMaxThinRows || right.column_stride != 1 ||
       columns <= kernels.max_width)
     return nullptr;
   // A panel keeps its sums in registers, so it is better for a matrix that it finds in cache.
-  const bool is_large = depth > machine().l2_bytes / 2 / (columns * size_of(right.dtype));
+  const int64_t cached = machine().l2_bytes / 2 * std::min(available_threads(), 2);
+  const bool is_large = depth > cached / (columns * size_of(right.dtype));
   return is_large || right.dtype != out.dtype ? &multiply_by_axpys : nullptr;
 }
 
@@ -88,7 +88,8 @@ void multiply(const Product& product) {
       return multiply_by(&multiply_blocked, kernels, transposed);
     }
   }
-  multiply_by(&multiply_blocked, kernels, product);
+  const bool is_short = product.rows < product.columns && suits_short_stretches(product);
+  multiply_by(is_short ? &multiply_in_short_stretches : &multiply_blocked, kernels, product);
 }
 
 /// `first` is the batch's first product.

@@ -170,6 +170,13 @@ TEST(Matmul, SplitsLargeThinProducts) {
   }
 }
 
+TEST(Matmul, ReadsAWideMatrixInPlaceForAFewRows) {
+  for (const Sizes sizes : {Sizes{3, 70, 256}, {11, 131, 512}, {24, 45, 1280}}) {
+    for (const Order left : kDenseOrders) check(product(sizes, float32, left), {1, 3});
+    check(product(sizes, float64), {2});
+  }
+}
+
 TEST(Matmul, SplitsALongDepth) {
   for (const Order order : kDenseOrders) {
     for (const Sizes sizes : {Sizes{1, 70001, 1}, {9, 16385, 9}, {67, 16385, 2}, {20, 3001, 17}}) {

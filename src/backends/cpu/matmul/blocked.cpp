@@ -22,6 +22,10 @@ constexpr int64_t kRowUnit = 24;
 constexpr int64_t kBandRows = 2 * kRowUnit;
 /// Packing an element costs about as much as using it for 8 rows, so it cannot pay below this.
 constexpr int64_t kMinRowsToPack = 16;
+/// A transposed `left` that meets this many columns repays being transposed back.
+constexpr int64_t kManyUses = 128;
+/// Over a few rows more, reading a matrix once in short stretches still beats packing it.
+constexpr int64_t kMaxRowsInPlace = 24;
 /// With more rows than this, waiting for `right` costs less than reading `left` for every panel.
 constexpr int64_t kMaxStreamedRows = 512;
 /// Elements: some tens of microseconds.
@@ -63,17 +67,31 @@ bool is_readable(const Matrix& right, DType dtype) {
   return right.dtype == dtype && right.column_stride == 1;
 }
 
+bool is_small(const Blocking& blocking, int64_t elements, DType dtype) {
+  return elements * size_of(dtype) <= blocking.l1_bytes / 2;
+}
+
 bool should_pack_left(const Blocking& blocking, const Product& product) {
   const Matrix& left = product.left;
   if (left.dtype != product.out.dtype) return true;
   if (left.column_stride == 1 || product.rows == 1) return false;
+  if (product.columns >= kManyUses && !is_small(blocking, product.rows * product.depth, left.dtype))
+    return true;
   return !blocking.can_hold(product.depth, left.column_stride, left.dtype);
 }
 
-bool should_pack_right(const Blocking& blocking, const Product& product) {
+bool should_pack_right(const MatmulKernels& kernels, const Blocking& blocking,
+                       const Product& product) {
   const Matrix& right = product.right;
   if (!is_readable(right, product.out.dtype)) return true;
-  if (blocking.can_hold(product.depth, right.row_stride, right.dtype)) return false;
+  if (blocking.can_hold(product.depth, right.row_stride, right.dtype)) {
+    // A load that straddles two lines takes up to twice as long, unless both are in L1.
+    const int64_t vector_bytes = kernels.lanes * size_of(right.dtype);
+    const bool straddles = right.row_stride % kernels.lanes != 0 ||
+                           reinterpret_cast<uintptr_t>(right.data) % vector_bytes != 0;
+    return straddles && product.rows >= 2 * kMinRowsToPack && product.columns > kernels.lanes &&
+           !is_small(blocking, product.depth * product.columns, right.dtype);
+  }
   const int64_t span = product.depth * std::abs(right.row_stride) * size_of(right.dtype);
   return product.rows >= kMinRowsToPack || span > blocking.block_bytes;
 }
@@ -106,21 +124,38 @@ int64_t padded(const MatmulKernels& kernels, int64_t length) {
   return in_whole_vectors(kernels, length) | kernels.lanes;
 }
 
-/// Copies a band of `left` to `room`.
+/// Copies a band of `left`, which will meet `columns`, to `room`.
 Matrix pack_band(const MatmulKernels& kernels, const Matrix& band, int64_t rows, int64_t depth,
-                 std::byte* room, DType dtype) {
+                 int64_t columns, const Matrix& room) {
   const auto convert = kernels.reading(band.dtype).convert;
   // Left transposed, a band costs a tile one more cache line at each step. Only the widest vectors
-  // make a step long enough to hide that.
-  const bool has_long_steps = kernels.lanes * size_of(dtype) == kAlignment;
-  if (has_long_steps && band.row_stride == 1 && band.column_stride != 1) {
-    const Matrix packed{room, padded(kernels, rows), 1, dtype};
+  // make a step long enough to hide most of that.
+  const bool has_long_steps = kernels.lanes * size_of(room.dtype) == kAlignment;
+  if (has_long_steps && columns < kManyUses && band.row_stride == 1 && band.column_stride != 1) {
+    const Matrix packed{room.data, padded(kernels, rows), 1, room.dtype};
     convert(band.transposed(), packed, depth, rows);
     return packed.transposed();
   }
-  const Matrix packed{room, padded(kernels, depth), 1, dtype};
+  const Matrix packed{room.data, padded(kernels, depth), 1, room.dtype};
   convert(band, packed, rows, depth);
   return packed;
+}
+
+/// Lays all of `right` out in panels. Each row's room is rounded up to whole vectors.
+void pack_panels(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
+                 const Matrix& packed) {
+  const auto convert = kernels.reading(right.dtype).convert;
+  const bool by_rows = std::abs(right.column_stride) < std::abs(right.row_stride);
+  const int64_t step =
+      by_rows && columns > kernels.max_width ? MatmulKernels::kConvertLines : depth;
+  for (int64_t k = 0; k < depth; k += step) {
+    for (int64_t column = 0, width = 0; column < columns; column += width) {
+      width = panel_width(kernels, columns - column);
+      const Matrix panel{packed.data + column * depth * size_of(packed.dtype),
+                         in_whole_vectors(kernels, width), 1, packed.dtype};
+      convert(right.from(k, column), panel.from(k, 0), std::min(step, depth - k), width);
+    }
+  }
 }
 
 /// Where a stretch of `right` is: rows `row_stride` apart, or else panels, each `panel_depth` deep,
@@ -131,6 +166,22 @@ struct Stretch {
   int64_t panel_depth = 0;
   int64_t first = 0;
 };
+
+/// All of a panel but its width and its `right`.
+Panel first_panel(const Matrix& left, const Matrix& out, int64_t rows, int64_t depth,
+                  bool accumulates) {
+  return {.left = left.data,
+          .left_row_stride = left.row_stride,
+          .left_column_stride = left.column_stride,
+          .right = nullptr,
+          .right_row_stride = 0,
+          .out = out.data,
+          .out_row_stride = out.row_stride,
+          .rows = rows,
+          .depth = depth,
+          .width = 0,
+          .accumulates = accumulates};
+}
 
 /// Runs `band`, whose members that concern columns are not yet set, on each panel.
 void multiply_band(const MatmulKernels& kernels, Panel& band, const Stretch& right, int64_t columns,
@@ -156,7 +207,7 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
   const int64_t bytes = size_of(dtype);
   const Blocking& blocking = blocking_for(dtype);
   const bool packs_left = should_pack_left(blocking, product);
-  const bool packs_right = !is_packed && should_pack_right(blocking, product);
+  const bool packs_right = !is_packed && should_pack_right(kernels, blocking, product);
   const int64_t band_rows = band_height(blocking, product, packs_left);
   const int64_t step = blocking.stretch_of(depth);
   const Scratch left_room(
@@ -176,19 +227,9 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
     for (int64_t row = 0; row < rows; row += band_rows) {
       const int64_t height = std::min(band_rows, rows - row);
       const Matrix band =
-          packs_left ? pack_band(kernels, left.from(row, k), height, terms, left_room.data(), dtype)
+          packs_left ? pack_band(kernels, left.from(row, k), height, terms, columns, {left_room.data(), 0, 1, dtype})
                      : left.from(row, k);
-      Panel panel{.left = band.data,
-                  .left_row_stride = band.row_stride,
-                  .left_column_stride = band.column_stride,
-                  .right = nullptr,
-                  .right_row_stride = 0,
-                  .out = out.from(row, 0).data,
-                  .out_row_stride = out.row_stride,
-                  .rows = height,
-                  .depth = terms,
-                  .width = 0,
-                  .accumulates = adds || k > 0};
+      Panel panel = first_panel(band, out.from(row, 0), height, terms, adds || k > 0);
       multiply_band(kernels, panel, stretch, columns, bytes);
     }
   }
@@ -211,21 +252,8 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
   const Blocking& blocking = blocking_for(out.dtype);
   const int64_t step = blocking.stretch_of(depth);
   const int64_t tiles = ceil_div(rows, kernels.best_height);
-  Panel panel{.left = nullptr,
-              .left_row_stride = left.row_stride,
-              .left_column_stride = 1,
-              .right = right.data,
-              .right_row_stride = 0,
-              .out = nullptr,
-              .out_row_stride = out.row_stride,
-              .rows = rows,
-              .depth = 0,
-              .width = 0,
-              .accumulates = false};
   for (int64_t k = 0; k < depth; k += step) {
-    panel.left = left.from(0, k).data;
-    panel.depth = std::min(step, depth - k);
-    panel.accumulates = k > 0;
+    Panel panel = first_panel(left.from(0, k), out, rows, std::min(step, depth - k), k > 0);
     for (int64_t column = 0; column < columns; column += panel.width) {
       panel.width = panel_width(kernels, columns - column);
       panel.right_row_stride = in_whole_vectors(kernels, panel.width);
@@ -256,7 +284,8 @@ void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool 
   EvenPieces columns =
       in_panels(kernels, product.columns,
                 ceil_div(std::max<int64_t>(1, product.columns - kernels.lanes), width));
-  EvenPieces rows(product.rows, kRowUnit, ceil_div(product.rows, kRowUnit), 1);
+  const int64_t unit = product.columns >= kernels.best_width ? kernels.best_height : kRowUnit;
+  EvenPieces rows(product.rows, unit, ceil_div(product.rows, unit), 1);
   // Square blocks read the least. A few tasks must also divide evenly among the threads.
   const int64_t wanted = task_count(work, threads, 4);
   const auto is_enough = [&](int64_t tasks) {
@@ -277,25 +306,9 @@ void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool 
 }  // namespace
 
 bool is_as_good_as_packed(const Matrix& right, int64_t depth, int64_t columns, DType dtype) {
-  const bool is_small = depth * columns * size_of(dtype) <= machine().l1_bytes / 2;
-  return is_readable(right, dtype) && is_small &&
-         blocking_for(dtype).can_hold(depth, right.row_stride, dtype);
-}
-
-void pack_panels(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
-                 const Matrix& packed) {
-  const auto convert = kernels.reading(right.dtype).convert;
-  const bool by_rows = std::abs(right.column_stride) < std::abs(right.row_stride);
-  const int64_t step =
-      by_rows && columns > kernels.max_width ? MatmulKernels::kConvertLines : depth;
-  for (int64_t k = 0; k < depth; k += step) {
-    for (int64_t column = 0, width = 0; column < columns; column += width) {
-      width = panel_width(kernels, columns - column);
-      const Matrix panel{packed.data + column * depth * size_of(packed.dtype),
-                         in_whole_vectors(kernels, width), 1, packed.dtype};
-      convert(right.from(k, column), panel.from(k, 0), std::min(step, depth - k), width);
-    }
-  }
+  const Blocking& blocking = blocking_for(dtype);
+  return is_readable(right, dtype) && is_small(blocking, depth * columns, dtype) &&
+         blocking.can_hold(depth, right.row_stride, dtype);
 }
 
 void pack_matrix(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
@@ -328,6 +341,29 @@ void unpack_matrix(const MatmulKernels& kernels, const Matrix& packed, int64_t d
 
 void multiply_blocked(const MatmulKernels& kernels, const Product& product) {
   multiply_blocks(kernels, product, false);
+}
+
+bool suits_short_stretches(const Product& product) {
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
+  return rows <= kMaxRowsInPlace && left.dtype == out.dtype && is_readable(right, out.dtype) &&
+         !blocking_for(out.dtype).can_hold(depth, right.row_stride, right.dtype);
+}
+
+void multiply_in_short_stretches(const MatmulKernels& kernels, const Product& product) {
+  const int64_t bytes = size_of(product.out.dtype);
+  // The prefetcher follows about 32 pages at once.
+  const int64_t step = std::abs(product.right.row_stride) * bytes <= 4096 ? 64 : 32;
+  const EvenPieces pieces =
+      in_panels(kernels, product.columns, task_count(product.work(), available_threads(), 4));
+  parallel_for(pieces.count(), [&](int64_t task) {
+    const Product block = product.block({0, product.rows}, pieces[task]);
+    for (int64_t k = 0; k < block.depth; k += step) {
+      Panel panel = first_panel(block.left.from(0, k), block.out, block.rows,
+                                std::min(step, block.depth - k), k > 0);
+      multiply_band(kernels, panel, {block.right.from(k, 0).data, block.right.row_stride},
+                    block.columns, bytes);
+    }
+  });
 }
 
 void multiply_packed(const MatmulKernels& kernels, const Product& product) {

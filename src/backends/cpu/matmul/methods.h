@@ -19,18 +19,19 @@ void multiply_blocked(const MatmulKernels& kernels, const Product& product);
 
 /// Whether `multiply_blocked` would read this right operand in place however many rows it meets.
 bool is_as_good_as_packed(const Matrix& right, int64_t depth, int64_t columns, DType dtype);
-/// Lays all of `right` out as `multiply_blocked` would a block of it. Each row's room is rounded up
-/// to whole vectors.
-void pack_panels(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
-                 const Matrix& packed);
-/// The same on all the threads, and its inverse. The column stride of `packed` is the depth, which
-/// is true of the column that starts each panel.
+/// Lays all of `right` out as `multiply_blocked` would a block of it, and back. The column stride of
+/// `packed` is the depth, which is true of the column that starts each panel.
 void pack_matrix(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
                  const Matrix& packed);
 void unpack_matrix(const MatmulKernels& kernels, const Matrix& packed, int64_t depth,
                    int64_t columns, const Matrix& right);
 /// Like `multiply_blocked`, and with the same bits, when `right` is the result of `pack_matrix`.
 void multiply_packed(const MatmulKernels& kernels, const Product& product);
+
+/// For a few rows times a `right` that the cache cannot hold where it lies: reads that once, a few
+/// of its rows at a time. The rows of `out` are contiguous.
+bool suits_short_stretches(const Product& product);
+void multiply_in_short_stretches(const MatmulKernels& kernels, const Product& product);
 
 /// For the operands that the kernels of these names take, but with any `left` and `out`.
 void multiply_by_dots(const MatmulKernels& kernels, const Product& product);

@@ -125,6 +125,7 @@ void multiply_panel(const Panel& panel) {
     multiply_tile<4, kLeading, D, Last>(panel, row, ahead);
     row += 4;
   }
+  if (row + 3 == rows) return multiply_tile<3, kLeading, D, Last>(panel, row, ahead);
   if (row + 2 <= rows) {
     multiply_tile<2, kLeading, D, Last>(panel, row, ahead);
     row += 2;

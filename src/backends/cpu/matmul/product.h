@@ -77,13 +77,17 @@ struct Product {
 
 /// About 5 µs on a core that does 50 multiply-adds a nanosecond: several times a task's overhead.
 inline constexpr double kMinTaskWork = 1 << 18;
+/// The least in a task, if a thread is to have several.
+inline constexpr double kSpareTaskWork = 16 * kMinTaskWork;
 /// About 40 ms, so that an interrupt is heard soon.
 inline constexpr double kMaxTaskWork = 1U << 31;
 
 /// The tasks to share `work` among `threads`: up to `most_each` for each, so that a thread that
-/// starts late holds nobody up, and more if that would make them too long.
+/// starts late holds nobody up, and more if that would make them too long. Small work gets one for
+/// each, since a task that another thread takes leaves its operands behind in a cache.
 inline int64_t task_count(double work, int threads, int most_each) {
-  const double affordable = std::min<double>(work / kMinTaskWork, threads * most_each);
+  const double each = std::clamp<double>(work / threads / kSpareTaskWork, 1, most_each);
+  const double affordable = std::min(work / kMinTaskWork, threads * each);
   auto count = threads == 1 ? 1 : static_cast<int64_t>(affordable);
   if (count > threads) count -= count % threads;
   return std::max(count, static_cast<int64_t>(std::min(work / kMaxTaskWork, 0x1p40)) + 1);

@@ -13,6 +13,7 @@
 
 #include "backends/cpu/matmul/kernels.h"
 #include "backends/cpu/matmul/vectors-inl.h"
+#include "base/machine.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace steppe::cpu::HWY_NAMESPACE::products {
@@ -26,12 +27,10 @@ inline constexpr int kFewStreams = 4;
 inline constexpr int kRowsPerPass = kRegisters / 2 / kFewStreams;
 /// With all the streams, what one core reads during the latency of memory, twice over.
 inline constexpr int64_t kPrefetchBytes = 1024;
-/// A smaller matrix is likely to be in cache, where prefetches only compete with the loads.
-inline constexpr int64_t kMinPrefetchElements = 1 << 15;
 
-/// Several rows share each load of `right`, and with narrow vectors would wait on their factors'
-/// broadcasts. So they take two vectors at a turn, from as many streams as the registers allow.
-inline constexpr int kSharedVectors = kRegisters == 32 ? 1 : 2;
+/// Several rows share each load of `right`, and would wait on their factors' broadcasts. So they
+/// take several vectors at a turn, from as many streams as the registers allow.
+inline constexpr int kSharedVectors = kRegisters == 32 ? 3 : 2;
 inline constexpr int kSharedStreams = kRegisters == 32 ? kManyStreams : 6;
 
 /// A prefetch takes the place of a load, so there should be only one for each cache line.
@@ -72,7 +71,7 @@ HWY_INLINE void sum_lanes(D d, const V (&vectors)[kStreams], hn::TFromD<D>* sums
 /// The dot products of `kRows` rows with the columns `first`, `first + gap` and so on. Streams
 /// past the last column repeat it.
 template <class T, class Source, int kRows, int kStreams>
-HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t first, int64_t gap) {
+HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t first, int64_t gap, bool prefetches) {
   using D = hn::ScalableTag<T>;
   const D d;
   const int64_t left_stride = product.left.row_stride;
@@ -87,7 +86,6 @@ HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t firs
   }
 
   const int64_t edge = product.depth - kLanes<D>;
-  const bool prefetches = product.depth * product.columns >= kMinPrefetchElements;
   int64_t k = 0;
   for (; k < edge; k += kLanes<D>) {
     if (prefetches && starts_line<Source>(k)) {
@@ -124,22 +122,29 @@ HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t firs
 
 template <class T, class Source>
 void dot(const Product& product) {
+  // A smaller matrix is likely to be in cache, where prefetches only compete with the loads.
+  const bool prefetches =
+      product.depth * product.columns * int64_t{sizeof(Source)} > machine().l2_bytes / 2;
   if (product.rows == 1 && product.columns >= kManyStreams) {
     const int64_t gap = ceil_div(product.columns, kManyStreams);
-    for (int64_t j = 0; j < gap; ++j) dot_tile<T, Source, 1, kManyStreams>(product, 0, j, gap);
+    for (int64_t j = 0; j < gap; ++j) dot_tile<T, Source, 1, kManyStreams>(product, 0, j, gap, prefetches);
     return;
   }
   const int64_t gap = ceil_div(product.columns, kFewStreams);
   for (int64_t j = 0; j < gap; ++j) {
     int64_t row = 0;
     for (; row + kRowsPerPass <= product.rows; row += kRowsPerPass) {
-      dot_tile<T, Source, kRowsPerPass, kFewStreams>(product, row, j, gap);
+      dot_tile<T, Source, kRowsPerPass, kFewStreams>(product, row, j, gap, prefetches);
+    }
+    if (kRowsPerPass > 3 && row + 3 == product.rows) {
+      dot_tile<T, Source, 3, kFewStreams>(product, row, j, gap, prefetches);
+      continue;
     }
     if (kRowsPerPass > 2 && row + 2 <= product.rows) {
-      dot_tile<T, Source, 2, kFewStreams>(product, row, j, gap);
+      dot_tile<T, Source, 2, kFewStreams>(product, row, j, gap, prefetches);
       row += 2;
     }
-    if (row < product.rows) dot_tile<T, Source, 1, kFewStreams>(product, row, j, gap);
+    if (row < product.rows) dot_tile<T, Source, 1, kFewStreams>(product, row, j, gap, prefetches);
   }
 }
 
@@ -166,8 +171,9 @@ HWY_INLINE void add_multiples(const Product& product, int64_t first, int64_t gap
   const auto add_at = [&]<int kVectors>(int64_t j, const auto& blend) HWY_ATTR {
     hn::Vec<D> values[kTerms][kVectors];
     STEPPE_UNROLLED for (int s = 0; s < kTerms; ++s) {
-      if (kVectors > 1 || starts_line<Source>(j)) prefetch(streams[s] + j, kPrefetchBytes);
       STEPPE_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        if (starts_line<Source>(kVectors > 1 ? v * kLanes<D> : j))
+          prefetch(streams[s] + j + v * kLanes<D>, kPrefetchBytes);
         values[s][v] = load(d, streams[s] + j + v * kLanes<D>);
       }
     }
@@ -190,7 +196,7 @@ HWY_INLINE void add_multiples(const Product& product, int64_t first, int64_t gap
   const auto all = [](auto terms) HWY_ATTR { return terms; };
   const int64_t edge = columns - kLanes<D>;
   int64_t j = 0;
-  if constexpr (kRows > 1 && kSharedVectors > 1) {
+  if constexpr (kRows > 1) {
     constexpr int64_t kTurn = int64_t{kSharedVectors} * kLanes<D>;
     for (; j + kTurn <= columns; j += kTurn) add_at.template operator()<kSharedVectors>(j, all);
   }
