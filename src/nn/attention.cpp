@@ -57,7 +57,7 @@ Array masked_softmax(const Array& scores) {
   const Array highest = peak(scores, -1);
   const Array weights = exp(scores - where(highest == -INFINITY, 0, highest));
   const Array total = sum(weights, -1, true);
-  return weights / where(total == 0, 1, total);
+  return weights * (1 / where(total == 0, 1, total));
 }
 
 Array scale_of(const Array& query, std::optional<double> scale) {

@@ -30,7 +30,7 @@ Array number_for(const Array& input, double value) {
 Array softmax_along(const Array& input, int axis) {
   const Array x = widen(input);
   const Array weights = exp(x - peak(x, axis));
-  return narrow(weights / sum(weights, axis, true), input);
+  return narrow(weights * (1 / sum(weights, axis, true)), input);
 }
 
 Array log_softmax_along(const Array& input, int axis) {

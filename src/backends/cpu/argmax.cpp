@@ -26,6 +26,9 @@ constexpr int64_t kMaxLineElements = 1 << 24;
 constexpr int64_t kStepsPerPoll = 1 << 18;
 /// Up to this length, transposing a line costs less than comparing its columns' winners.
 constexpr int64_t kShortLine = 192;
+/// Threads share fewer lines than this by cutting each into pieces, at most `kMaxPieces`.
+constexpr int64_t kFewLines = 64;
+constexpr int64_t kMaxPieces = 32;
 
 template <class T>
 class Scanner {
@@ -38,16 +41,16 @@ class Scanner {
         scan_(scan_kernel(input.dtype)),
         move_(move_kernel(input.dtype)) {}
 
-  /// For fewer than `kScanColumns` lines that start at adjacent elements, which are fast if they
+  /// For fewer than `kFewLines` lines that start at adjacent elements, which are fast if they
   /// leave no gaps.
   [[gnu::always_inline]] void interleaved(const T* lines, int64_t count, int64_t* positions) const {
-    std::array<Best, kScanColumns> bests;
+    std::array<Best, kFewLines> bests;
     for (int64_t i = 0; i < count; ++i) bests[i] = {key(lines[i]), 0};
     for_each_stretch([&](Range stretch) {
       const int64_t rows = stretch.size() / kScanColumns;
       // The columns' winners are compared one by one, so a short line gains nothing.
       if (stride_ == count && rows >= 3) {
-        std::array<int64_t, size_t{kScanColumns} * kScanColumns> winners;
+        std::array<int64_t, size_t{kFewLines} * kScanColumns> winners;
         const int64_t width = count * kScanColumns;
         for (int64_t j = 0; j < width; j += kScanColumns)
           scan_(&winners[j], lines + stretch.begin * count + j, rows, width, largest_);
@@ -84,7 +87,7 @@ class Scanner {
       for (int64_t j = 0; j < kScanColumns; ++j) {
         const int64_t at = stretch.begin + winners[j];
         if (stretch.begin == 0 ||
-            key(lines[at * stride_ + j]) > key(lines[positions[j] * stride_ + j])) {
+            beats(lines[at * stride_ + j], lines[positions[j] * stride_ + j])) {
           positions[j] = at;
         }
       }
@@ -96,15 +99,22 @@ class Scanner {
     if (length_ > kShortLine) return 0;
     alignas(64) std::array<T, kShortLine * kScanColumns> copy;
     const int64_t whole = count / kScanColumns * kScanColumns;
-    const int64_t most = kShortLine / length_ * kScanColumns;
+    // Transposing takes 16 bytes of each line, so shorter ones run on into those that follow.
+    const bool runs_on = stride_ == 1 && gap == length_;
+    const int64_t reach = runs_on ? std::max<int64_t>(length_, 16 / sizeof(T)) : length_;
+    const int64_t most = kShortLine / reach * kScanColumns;
     for (int64_t i = 0; i < whole; i += most) {
       const int64_t width = std::min(most, whole - i);
-      move_(copy.data(), {width, 1}, lines + i * gap, {stride_, gap}, length_, width);
+      const bool has_room = (count - i - width + 1) * length_ >= reach;
+      move_(copy.data(), {width, 1}, lines + i * gap, {stride_, gap}, has_room ? reach : length_,
+            width);
       for (int64_t j = 0; j < width; j += kScanColumns)
         scan_(positions + i + j, &copy[j], length_, width, largest_);
     }
     return whole;
   }
+
+  bool beats(T value, T other) const { return key(value) > key(other); }
 
  private:
   using Key = decltype(key_of(T{}));
@@ -139,11 +149,14 @@ class Scanner {
 };
 
 template <class T>
-void argmax_as(bool largest, const View& input, const View& output) {
+void scan_lines(bool largest, const View& input, int64_t* output) {
   const Scanner<T> scanner(largest, input);
   const Axes outer(input, 0, input.rank() - 1);
   const int64_t length = input.shape.back();
   const int64_t group = outer.stride() == 1 ? kScanColumns : 1;
+  const bool is_dense = group > 1 && outer.is_one_run() && input.strides.back() == outer.count();
+  if (is_dense && outer.count() < kFewLines && outer.count() % group != 0 && length > kShortLine)
+    return scanner.interleaved(input.data<T>(), outer.count(), output);
   const Pieces lines(outer.count(), round_up(kTaskElements / length + 1, group));
   const int workers = length <= kMaxLineElements / group ? available_threads() : 1;
 
@@ -152,7 +165,7 @@ void argmax_as(bool largest, const View& input, const View& output) {
     for (int64_t i = mine.begin; i < mine.end;) {
       const auto [offset, count] = outer.run(i, mine.end);
       const T* const first = input.data<T>() + offset;
-      int64_t* const positions = output.data<int64_t>() + i;
+      int64_t* const positions = output + i;
       int64_t j = 0;
       for (; group > 1 && j + group <= count; j += group)
         scanner.side_by_side(first + j, positions + j);
@@ -172,6 +185,36 @@ void argmax_as(bool largest, const View& input, const View& output) {
       i += count;
     }
   });
+}
+
+template <class T>
+void argmax_as(bool largest, const View& input, const View& output) {
+  const int64_t count = output.size();
+  const int64_t wanted = std::min(input.size() / kTaskElements, kMaxPieces);
+  auto* const positions = output.data<int64_t>();
+  if (count >= kFewLines || wanted < 2) return scan_lines<T>(largest, input, positions);
+
+  const EvenPieces pieces(input.shape.back(), kScanColumns, wanted);
+  const int64_t stride = input.strides.back();
+  std::array<std::array<int64_t, kFewLines>, kMaxPieces> found;
+  const int workers = input.size() / wanted <= kMaxLineElements ? available_threads() : 1;
+  parallel_for(pieces.count(), workers, [&](int64_t piece, int /*worker*/) {
+    Dims shape(input.shape.begin(), input.shape.end());
+    shape.back() = pieces[piece].size();
+    const int64_t offset = input.offset + pieces[piece].begin * stride;
+    scan_lines<T>(largest, {input.base, offset, input.dtype, shape, input.strides},
+                  found[piece].data());
+  });
+  const Scanner<T> scanner(largest, input);
+  const Axes outer(input, 0, input.rank() - 1);
+  for (int64_t i = 0; i < count; ++i) {
+    const T* const line = input.data<T>() + outer.offset(i);
+    positions[i] = found[0][i];
+    for (int64_t piece = 1; piece < pieces.count(); ++piece) {
+      const int64_t at = pieces[piece].begin + found[piece][i];
+      if (scanner.beats(line[at * stride], line[positions[i] * stride])) positions[i] = at;
+    }
+  }
 }
 
 }  // namespace

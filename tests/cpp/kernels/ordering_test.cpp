@@ -71,6 +71,20 @@ TEST(ArgSort, MatchesTheReference) {
   expect_agreement(argsort(Tensor::random(float32, {100, 300}), false, 300));
 }
 
+TEST(ArgSort, FindsTheFirstOfFewLongLinesAndOfManyShortOnes) {
+  const Threads threads(3);
+  for (const DType dtype : {uint8, float32, float64}) {
+    for (const int64_t few : {1, 2, 3, 17, 32, 63}) {
+      const int64_t many = 140'000 / few;
+      for (const Order order : {Order::RowMajor, Order::Transposed}) {
+        expect_agreement(argsort(Tensor::random(dtype, {few, many}, order), few % 2 == 0, 1));
+      }
+      expect_agreement(argsort(Tensor::random(dtype, {64, few}), true, 1));
+    }
+    expect_agreement(argsort(Tensor::between(0, 9, dtype, {2, 70'000}), true, 1));
+  }
+}
+
 TEST(ArgSort, CanBeInterrupted) {
   EXPECT_TRUE(can_be_interrupted(argsort(Tensor::repeat(float32, {int64_t{1} << 40}, 1), true, 3)));
 }

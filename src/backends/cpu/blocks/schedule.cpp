@@ -95,9 +95,17 @@ bool Schedule::shape_for_transpose(int64_t capacity) {
   return false;
 }
 
+/// Whether each operand's rows lie end to end, so that a block of several needs no copy.
+bool Schedule::rows_follow() const {
+  for (size_t i = 0; i < routine.operands.size(); ++i) {
+    if (nest[1].strides[i] != nest[0].strides[i] * nest[0].size) return false;
+  }
+  return true;
+}
+
 void Schedule::shape_block(int64_t capacity) {
   extents[0] = std::min(nest[0].size, capacity);
-  if (nest[1].size == 1 || extents[0] >= kLongRow) return;
+  if (nest[1].size == 1 || (extents[0] >= kLongRow && !rows_follow())) return;
   extents[1] = fit(nest[1].size, extents[0], capacity);
   if (extents[1] < nest[1].size) return;
 

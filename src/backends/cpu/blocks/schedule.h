@@ -63,6 +63,7 @@ struct Schedule {
   int64_t block_capacity() const;
   bool shape_for_rows();
   bool shape_for_transpose(int64_t capacity);
+  bool rows_follow() const;
   void shape_block(int64_t capacity);
   Access access_to(int operand) const;
   void add_loops(bool reduced, int64_t& blocks);

@@ -126,6 +126,13 @@ HWY_INLINE Vec<D> unless_overflow(D d, Vec<D> x, Vec<D> result) {
 
 template <class D>
 HWY_INLINE Vec<D> exp(D d, Vec<D> x) {
+#if HWY_TARGET == HWY_AVX3
+  // This instruction overflows and underflows by itself. Highway has no name for it.
+  if constexpr (std::is_same_v<Vec<D>, hn::Vec512<float>>) {
+    const Exponential<D> e = exponential(d, at_most(d, at_least(d, x, -128), 128));
+    return Vec<D>{_mm512_scalef_ps(Add(e.excess, Set(d, 1)).raw, e.n.value.raw)};
+  }
+#endif
   const auto underflows = Lt(x, Set(d, Constants<D>::kLogOfSmallest));
   return IfThenZeroElse(underflows, unless_overflow(d, x, exp_in_range(d, x)));
 }

@@ -76,7 +76,7 @@ HWY_INLINE void move_rows(D d, Move<TFromD<D>> m) {
       const auto start = load_along<kStep>(d, from, 0);
       const auto end = load_along<kStep>(d, from, last);
       StoreU(start, d, to);
-      StoreU(end, d, to + last);
+      if (last > 0) StoreU(end, d, to + last);
     }
     return;
   }
