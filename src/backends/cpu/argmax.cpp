@@ -27,7 +27,7 @@ constexpr int64_t kStepsPerPoll = 1 << 18;
 /// Up to this length, transposing a line costs less than comparing its columns' winners.
 constexpr int64_t kShortLine = 192;
 /// Threads share fewer lines than this by cutting each into pieces, at most `kMaxPieces`.
-constexpr int64_t kFewLines = 64;
+constexpr int64_t kFewLines = kMaxScanColumns / kScanColumns;
 constexpr int64_t kMaxPieces = 32;
 
 template <class T>
@@ -50,10 +50,9 @@ class Scanner {
       const int64_t rows = stretch.size() / kScanColumns;
       // The columns' winners are compared one by one, so a short line gains nothing.
       if (stride_ == count && rows >= 3) {
-        std::array<int64_t, size_t{kFewLines} * kScanColumns> winners;
+        std::array<int64_t, kMaxScanColumns> winners;
         const int64_t width = count * kScanColumns;
-        for (int64_t j = 0; j < width; j += kScanColumns)
-          scan_(&winners[j], lines + stretch.begin * count + j, rows, width, largest_);
+        scan_(winners.data(), lines + stretch.begin * count, rows, width, width, largest_);
         for (int64_t i = 0; i < count; ++i) {
           Best best = bests[i];
           for (int64_t j = 0; j < kScanColumns; ++j) {
@@ -78,13 +77,13 @@ class Scanner {
     for (int64_t i = 0; i < count; ++i) positions[i] = bests[i].position;
   }
 
-  /// For `kScanColumns` lines that start at adjacent elements.
-  void side_by_side(const T* lines, int64_t* positions) const {
-    std::fill_n(positions, kScanColumns, 0);
+  /// For as many lines as the kernel takes, which start at adjacent elements.
+  void side_by_side(const T* lines, int64_t count, int64_t* positions) const {
     for_each_stretch([&](Range stretch) {
-      std::array<int64_t, kScanColumns> winners;
-      scan_(winners.data(), lines + stretch.begin * stride_, stretch.size(), stride_, largest_);
-      for (int64_t j = 0; j < kScanColumns; ++j) {
+      std::array<int64_t, kMaxScanColumns> winners;
+      scan_(winners.data(), lines + stretch.begin * stride_, stretch.size(), count, stride_,
+            largest_);
+      for (int64_t j = 0; j < count; ++j) {
         const int64_t at = stretch.begin + winners[j];
         if (stretch.begin == 0 ||
             beats(lines[at * stride_ + j], lines[positions[j] * stride_ + j])) {
@@ -102,14 +101,13 @@ class Scanner {
     // Transposing takes 16 bytes of each line, so shorter ones run on into those that follow.
     const bool runs_on = stride_ == 1 && gap == length_;
     const int64_t reach = runs_on ? std::max<int64_t>(length_, 16 / sizeof(T)) : length_;
-    const int64_t most = kShortLine / reach * kScanColumns;
+    const int64_t most = std::min(kShortLine / reach * kScanColumns, kMaxScanColumns);
     for (int64_t i = 0; i < whole; i += most) {
       const int64_t width = std::min(most, whole - i);
       const bool has_room = (count - i - width + 1) * length_ >= reach;
       move_(copy.data(), {width, 1}, lines + i * gap, {stride_, gap}, has_room ? reach : length_,
             width);
-      for (int64_t j = 0; j < width; j += kScanColumns)
-        scan_(positions + i + j, &copy[j], length_, width, largest_);
+      scan_(positions + i, copy.data(), length_, width, width, largest_);
     }
     return whole;
   }
@@ -167,8 +165,11 @@ void scan_lines(bool largest, const View& input, int64_t* output) {
       const T* const first = input.data<T>() + offset;
       int64_t* const positions = output + i;
       int64_t j = 0;
-      for (; group > 1 && j + group <= count; j += group)
-        scanner.side_by_side(first + j, positions + j);
+      while (group > 1 && j + group <= count) {
+        const int64_t width = std::min((count - j) / group * group, kMaxScanColumns);
+        scanner.side_by_side(first + j, width, positions + j);
+        j += width;
+      }
       if (group == 1) {
         j = scanner.transposed(first, count, outer.stride(), positions);
         for (; j < count; ++j) scanner.interleaved(first + j * outer.stride(), 1, positions + j);
@@ -176,7 +177,7 @@ void scan_lines(bool largest, const View& input, int64_t* output) {
         // If the run reaches far enough back, some lines before the rest make up a whole group.
         if (i + j >= back && outer.run(i + j - back, i + count).count == group) {
           std::array<int64_t, kScanColumns> found;
-          scanner.side_by_side(first + j - back, found.data());
+          scanner.side_by_side(first + j - back, group, found.data());
           std::copy_n(found.begin() + back, rest, positions + j);
         } else {
           scanner.interleaved(first + j, rest, positions + j);
@@ -190,7 +191,7 @@ void scan_lines(bool largest, const View& input, int64_t* output) {
 template <class T>
 void argmax_as(bool largest, const View& input, const View& output) {
   const int64_t count = output.size();
-  const int64_t wanted = std::min(input.size() / kTaskElements, kMaxPieces);
+  const int64_t wanted = std::min(input.size() / (2 * kTaskElements), kMaxPieces);
   auto* const positions = output.data<int64_t>();
   if (count >= kFewLines || wanted < 2) return scan_lines<T>(largest, input, positions);
 

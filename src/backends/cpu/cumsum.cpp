@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
 
 #include "backends/cpu/axes.h"
 #include "backends/cpu/ranges.h"
@@ -48,10 +49,15 @@ void sum_lines(const T* from, T* to, Lines lines) {
       continue;
     }
     for (int64_t i = first; i < end; ++i) {
-      for (int64_t j = 0; j < lines.count; ++j) {
-        sums[j] += from[i * lines.from_step + j * lines.from_stride];
-        to[i * lines.to_step + j] = static_cast<T>(sums[j]);
-      }
+      // A constant stride lets the compiler use vectors.
+      const auto add_row = [&](auto stride) {
+        const T* __restrict terms = from + i * lines.from_step;
+        T* __restrict results = to + i * lines.to_step;
+        for (int64_t j = 0; j < lines.count; ++j)
+          results[j] = static_cast<T>(sums[j] += terms[j * stride]);
+      };
+      lines.from_stride == 1 ? add_row(std::integral_constant<int64_t, 1>())
+                             : add_row(lines.from_stride);
     }
   }
 }

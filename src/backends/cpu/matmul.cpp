@@ -78,7 +78,9 @@ void multiply(const Product& product) {
     if (const Method thin = thin_method(kernels, product))
       return multiply_by(thin, kernels, product);
   }
-  if (product.columns <= std::min(product.rows, MatmulKernels::kMaxThinRows)) {
+  // A panel up to a vector and a half wide loads as much as it multiplies.
+  const int64_t narrow = std::max(MatmulKernels::kMaxThinRows, kernels.lanes * 3 / 2);
+  if (product.columns <= std::min(product.rows, narrow)) {
     const Product transposed = product.transposed();
     if (const Method thin = thin_method(kernels, transposed)) {
       return multiply_by(thin, kernels, transposed);

@@ -24,10 +24,12 @@ constexpr int64_t kBandRows = 2 * kRowUnit;
 constexpr int64_t kMinRowsToPack = 16;
 /// A transposed `left` that meets this many columns repays being transposed back.
 constexpr int64_t kManyUses = 128;
-/// Over a few rows more, reading a matrix once in short stretches still beats packing it.
-constexpr int64_t kMaxRowsInPlace = 24;
+/// Up to this many rows, reading a matrix once in short stretches beats packing it.
+constexpr int64_t kMaxRowsInPlace = 48;
 /// With more rows than this, waiting for `right` costs less than reading `left` for every panel.
 constexpr int64_t kMaxStreamedRows = 512;
+/// Every task packs for itself, so a thread gets several only if each is this long.
+constexpr double kRepackingWork = 1 << 25;
 /// Elements: some tens of microseconds.
 constexpr int64_t kPackedPerTask = 1 << 17;
 
@@ -272,7 +274,8 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
 void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool is_packed) {
   const Blocking& blocking = blocking_for(product.out.dtype);
   const int64_t column_bytes = std::min(product.depth, blocking.depth) * size_of(product.out.dtype);
-  const double work = product.work();
+  // A narrow panel takes as long as a whole vector.
+  const double work = product.block({0, product.rows}, {0, std::max(product.columns, kernels.lanes)}).work();
   const int threads = work < 2 * kMinTaskWork ? 1 : available_threads();
   if (threads == 1 && work < kMaxTaskWork &&
       product.columns * column_bytes <= blocking.block_bytes) {
@@ -287,7 +290,8 @@ void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool 
   const int64_t unit = product.columns >= kernels.best_width ? kernels.best_height : kRowUnit;
   EvenPieces rows(product.rows, unit, ceil_div(product.rows, unit), 1);
   // Square blocks read the least. A few tasks must also divide evenly among the threads.
-  const int64_t wanted = task_count(work, threads, 4);
+  const int each = static_cast<int>(std::clamp(work / threads / kRepackingWork, 1.0, 4.0));
+  const int64_t wanted = task_count(work, threads, each);
   const auto is_enough = [&](int64_t tasks) {
     return tasks >= wanted && (tasks < threads || tasks % threads == 0 || tasks >= 8 * threads);
   };

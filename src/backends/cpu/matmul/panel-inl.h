@@ -72,9 +72,9 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
     ahead += ahead_step;
     hn::Vec<D> factors[kSlots];
     STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
-      factors[v] = hn::LoadU(d, right + v * kLanes<D>);
+      factors[v] = held(hn::LoadU(d, right + v * kLanes<D>));
     }
-    const auto last_factor = hn::LoadU(last, right + edge);
+    const auto last_factor = held(hn::LoadU(last, right + edge));
     STEPPE_UNROLLED for (int row = 0; row < kRows; ++row) {
       const auto element = hn::Set(d, left[row * left_stride]);
       STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {

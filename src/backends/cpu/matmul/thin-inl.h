@@ -96,7 +96,7 @@ HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t firs
       factors[row] = hn::LoadU(d, left + row * left_stride + k);
     }
     STEPPE_UNROLLED for (int s = 0; s < kStreams; ++s) {
-      const auto values = load(d, streams[s] + k);
+      const auto values = held(load(d, streams[s] + k));
       STEPPE_UNROLLED for (int row = 0; row < kRows; ++row) {
         sums[row][s] = hn::MulAdd(factors[row], values, sums[row][s]);
       }

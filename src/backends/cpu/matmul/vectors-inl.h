@@ -37,6 +37,15 @@ HWY_INLINE void prefetch(const void* place, int64_t bytes = 0) {
                      2);
 }
 
+/// GCC would otherwise load a vector again for each of a few uses, and each would wait for its line.
+template <class V>
+HWY_INLINE V held(V vector) {
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+  asm("" : "+v"(vector.raw));
+#endif
+  return vector;
+}
+
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
 
 // Highway's own emulated conversions lose infinities.

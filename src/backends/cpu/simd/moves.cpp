@@ -94,6 +94,30 @@ HWY_INLINE void move_rows(D d, Move<TFromD<D>> m) {
   }
 }
 
+/// Repeats each element of a contiguous column along a short row, several rows to a vector, if the
+/// rows lie end to end. Leaves the last few, past which a vector would reach.
+template <class D>
+HWY_INLINE void repeat_along_short_rows(D d, Move<TFromD<D>>& m) {
+  constexpr auto kWidth = static_cast<int64_t>(kLanes<D>);
+  if constexpr (sizeof(TFromD<D>) == 4 && kWidth >= 8) {
+    if (2 * m.columns > kWidth || m.rows < 4 * kWidth || m.from_strides.row != 1 ||
+        m.to_strides.row != m.columns)
+      return;
+    HWY_ALIGN int32_t rows[kWidth];
+    const auto columns = static_cast<int32_t>(m.columns);
+    for (int32_t i = 0, row = 0; i < kWidth; ++i) {
+      row += i == (row + 1) * columns ? 1 : 0;
+      rows[i] = row;
+    }
+    const auto indices = SetTableIndices(d, rows);
+    for (const int64_t step = kWidth / columns; m.rows > kWidth; m.rows -= step) {
+      StoreU(TableLookupLanes(LoadU(d, m.from), indices), d, m.to);
+      m.from += step;
+      m.to += step * columns;
+    }
+  }
+}
+
 #if HWY_TARGET != HWY_SCALAR
 /// Fills each 16 bytes of a vector from a place `stride` further on.
 template <class D>
@@ -163,7 +187,10 @@ void move_matrix(void* to, MatrixStrides to_strides, const void* from, MatrixStr
   if (m.to_strides.column == 1) {
     const ScalableTag<T> d;
     if (m.from_strides.column == 1) return move_rows<1>(d, m);
-    if (m.from_strides.column == 0) return move_rows<0>(d, m);
+    if (m.from_strides.column == 0) {
+      repeat_along_short_rows(d, m);
+      return move_rows<0>(d, m);
+    }
     if constexpr (sizeof(T) >= 4) {
       if (m.from_strides.column == -1) return move_rows<-1>(d, m);
     }

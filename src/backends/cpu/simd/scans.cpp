@@ -36,26 +36,35 @@ HWY_INLINE Vec<D> load_keys(D d, const T* from) {
 }
 
 template <class T>
-void scan(int64_t* winners, const void* matrix, int64_t rows, int64_t stride, bool largest) {
+void scan(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
+          bool largest) {
+  // Each group of columns takes this many rows at a turn, so that memory is read nearly in order.
+  constexpr int64_t kRowsPerTurn = 16;
   using Key = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
   using D = hn::CappedTag<Key, kScanColumns>;
   const D d;
   const auto flip = Set(d, largest ? 0 : -1);
-  HWY_ALIGN Key found[kScanColumns];
-  for (size_t column = 0; column < kScanColumns; column += kLanes<D>) {
-    const T* const first = static_cast<const T*>(matrix) + column;
-    auto best = Xor(load_keys(d, first), flip);
-    auto winner = Zero(d);
-    auto turn = Zero(d);
-    for (int64_t row = 1; row < rows; ++row) {
-      const auto keys = Xor(load_keys(d, first + row * stride), flip);
-      turn = Add(turn, Set(d, 1));
-      winner = IfThenElse(Gt(keys, best), turn, winner);
-      best = Max(best, keys);
+  HWY_ALIGN Key bests[kMaxScanColumns];
+  HWY_ALIGN Key found[kMaxScanColumns];
+  for (int64_t begin = 0; begin < rows; begin += kRowsPerTurn) {
+    const int64_t end = std::min(begin + kRowsPerTurn, rows);
+    for (int64_t column = 0; column < columns; column += kLanes<D>) {
+      const T* const first = static_cast<const T*>(matrix) + column;
+      auto best = begin == 0 ? Set(d, std::numeric_limits<Key>::min()) : Load(d, bests + column);
+      auto winner = begin == 0 ? Zero(d) : Load(d, found + column);
+      auto turn = Set(d, static_cast<Key>(begin));
+      for (int64_t row = begin; row < end; ++row) {
+        const auto keys = Xor(load_keys(d, first + row * stride), flip);
+        winner = IfThenElse(Gt(keys, best), turn, winner);
+        best = Max(best, keys);
+        turn = Add(turn, Set(d, 1));
+      }
+      Store(best, d, bests + column);
+      Store(winner, d, found + column);
     }
-    Store(winner, d, found + column);
   }
-  std::copy_n(found, kScanColumns, winners);
+  for (int64_t column = 0; column < columns; column += kScanColumns)
+    std::copy_n(found + column, kScanColumns, winners + column);
 }
 
 ScanKernel find_scan(DType type) {
