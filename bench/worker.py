@@ -5,6 +5,7 @@ import importlib
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 import traceback
@@ -61,6 +62,7 @@ class Worker:
     def call(self, function: Callable[..., T], *args: object) -> T:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None and replies is not None
+        self._process.send_signal(signal.SIGCONT)
         result: T
         try:
             requests.write(pickle.dumps((function, args)))
@@ -72,12 +74,15 @@ class Worker:
             raise WorkerError(error)
         return result
 
+    def pause(self) -> None:
+        """Until the next call, so that its threads do not spin on the cores that another needs."""
+        self._process.send_signal(signal.SIGSTOP)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None:
-            self._process.kill()
+        self._process.send_signal(signal.SIGCONT if kind is None else signal.SIGKILL)
         self._process.communicate()
 
 

@@ -1,35 +1,32 @@
 """Runs the sweeps, and judges Steppe's times by their neighbours and by PyTorch's."""
 
 import itertools
-import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from statistics import median
 
 from flatness.libraries import time_first_calls, time_warm
 from flatness.plot import draw
 from flatness.sweeps import SWEEPS, Point, Sweep
 from report import Case, Line, Target, duration
-from timing import ROUNDS
+from timing import ROUNDS, median_ratio
 from worker import Worker, in_fresh_process, interpreter, why_absent
 
-Times = dict[Point, float]
+Times = dict[Point, list[float]]
 MAX_STEP = 1.3
 LEAST_SPEED = 0.9
 # JAX compiles for each length, so it gets only the first of them.
 JAX_FIRST_CALLS = 24
+# Among hundreds of comparisons, some would otherwise miss by chance.
+TURNS = 3 * ROUNDS
 
 results: dict[str, dict[str, Times]] = {}
 
 
-def keep_least(best: Times, points: list[Point], times: list[float]) -> None:
-    """Noise only adds time, and among hundreds of neighbours some always meet it."""
-    for point, time in zip(points, times):
-        best[point] = min(time, best.get(point, math.inf))
-
-
 def measure_first_calls(sweep: Sweep, libraries: list[str]) -> dict[str, Times]:
+    """Only the least time of each, since neighbours are far apart in time."""
     # The first point comes twice. Its first call compiles, which no other has to in Steppe.
     points = sweep.points()[:1] + sweep.points()
     times: dict[str, Times] = {name: {} for name in libraries}
@@ -37,18 +34,20 @@ def measure_first_calls(sweep: Sweep, libraries: list[str]) -> dict[str, Times]:
         if name != "jax" or turn == 0:
             some = points[2:][:JAX_FIRST_CALLS] if name == "jax" else points
             taken = in_fresh_process(time_first_calls, name, some, sweep.compiled, library=name)
-            keep_least(times[name], some, taken)
+            for point, time in zip(some, taken):
+                times[name][point] = [min([time, *times[name].get(point, [])])]
     return times
 
 
 def measure_warm(sweep: Sweep, libraries: list[str]) -> dict[str, Times]:
+    """A time for each turn. What is compared runs within milliseconds, on the same busy host."""
     points = sweep.points()
-    times: dict[str, Times] = {name: {} for name in libraries}
+    times: dict[str, Times] = {name: {point: [] for point in points} for name in libraries}
     with ExitStack() as stack:
         workers = {name: stack.enter_context(Worker(name)) for name in libraries}
-        for _, name in itertools.product(range(ROUNDS), libraries):
-            taken = workers[name].call(time_warm, name, points, sweep.compiled)
-            keep_least(times[name], points, taken)
+        for _, point, name in itertools.product(range(TURNS), points, libraries):
+            times[name][point].append(workers[name].call(time_warm, name, point, sweep.compiled))
+            workers[name].pause()
     return times
 
 
@@ -56,9 +55,11 @@ def steps(sweep: Sweep, times: Times) -> list[tuple[float, Point, Point]]:
     """For each two neighbours, worst first: how much slower one is than its extra work explains."""
     found = []
     for family in sweep.families:
-        for pair in itertools.pairwise(family):
-            fast, slow = sorted(pair, key=times.__getitem__)
-            found.append((times[slow] / times[fast] / max(slow.work / fast.work, 1), slow, fast))
+        for fast, slow in itertools.pairwise(family):
+            ratio = median_ratio(times[slow], times[fast])
+            if ratio < 1:
+                fast, slow, ratio = slow, fast, 1 / ratio
+            found.append((ratio / max(slow.work / fast.work, 1), slow, fast))
     return sorted(found, key=lambda step: -step[0])
 
 
@@ -71,22 +72,24 @@ def judge(name: str) -> Iterator[Line]:
     times = results[name] = measure(sweep, libraries)
     ours = times["steppe"]
 
+    def timed(point: Point) -> str:
+        return f"{point}: {duration(median(ours[point]))}"
+
     # Every miss gets a line; without one, the nearest does.
     for rank, (ratio, slow, fast) in enumerate(steps(sweep, ours)):
         if rank == 0 or ratio > MAX_STEP:
-            detail = f"{slow}: {duration(ours[slow])}; {fast}: {duration(ours[fast])}"
+            detail = f"{timed(slow)}; {timed(fast)}"
             yield Line(
                 f"{name}: step between neighbours", ratio, "x", Target("<=", MAX_STEP), detail
             )
     if "torch" not in times:
         yield Line(f"{name}: speed over PyTorch's", detail=why_absent("torch"))
         return
-    speeds = {point: times["torch"][point] / ours[point] for point in ours}
+    speeds = {point: median_ratio(times["torch"][point], ours[point]) for point in ours}
     for rank, point in enumerate(sorted(speeds, key=speeds.__getitem__)):
         if rank == 0 or speeds[point] < LEAST_SPEED:
-            detail = f"{point}: {duration(ours[point])}"
             target = Target(">=", LEAST_SPEED)
-            yield Line(f"{name}: speed over PyTorch's", speeds[point], "x", target, detail)
+            yield Line(f"{name}: speed over PyTorch's", speeds[point], "x", target, timed(point))
     yield Line(f"{name}: PyTorch's worst step", steps(sweep, times["torch"])[0][0], "x")
 
 

@@ -1,7 +1,6 @@
 """The little that the sweeps need of each library, and the timing of points in its process."""
 
 import math
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
@@ -13,7 +12,7 @@ import numpy as np
 from flatness.sweeps import Point, Shape
 from timing import seconds
 
-SAMPLE_SECONDS = 0.001
+SAMPLE_SECONDS = 0.0003
 HEADS = 4
 
 
@@ -134,15 +133,11 @@ def program_of(name: str, point: Point, compiled: bool) -> Callable[[], object]:
     return partial(function_of(name, point.expression, len(operands), compiled), *operands)
 
 
-def time_warm(name: str, points: Sequence[Point], compiled: bool) -> list[float]:
-    times = []
-    for point in points:
-        program = program_of(name, point, compiled)
-        program()
-        once = seconds(program)
-        times.append(min(once, seconds(program, math.ceil(SAMPLE_SECONDS / once))))
-    time.sleep(0.2)  # Until its threads stop spinning, and leave the cores to the next library.
-    return times
+def time_warm(name: str, point: Point, compiled: bool) -> float:
+    program = program_of(name, point, compiled)
+    program()
+    repeats = math.ceil(SAMPLE_SECONDS / seconds(program))
+    return min(seconds(program, repeats) for _ in range(3))
 
 
 def time_first_calls(name: str, points: Sequence[Point], compiled: bool) -> list[float]:

@@ -2,6 +2,7 @@
 
 import math
 from importlib import import_module
+from statistics import median
 
 from flatness.sweeps import Point
 
@@ -10,7 +11,7 @@ NAMES = {"jax": "JAX, jit", "torch": "PyTorch, eager", "steppe": "Steppe"}
 COLUMNS = 5
 
 
-def draw(results: dict[str, dict[str, dict[Point, float]]], path: str) -> None:
+def draw(results: dict[str, dict[str, dict[Point, list[float]]]], path: str) -> None:
     rows, columns = math.ceil(len(results) / COLUMNS), min(len(results), COLUMNS)
     figure = import_module("matplotlib.figure").Figure(
         figsize=(2.9 * columns, 2.7 * rows + 0.5), layout="constrained"
@@ -22,7 +23,7 @@ def draw(results: dict[str, dict[str, dict[Point, float]]], path: str) -> None:
         for library in (name for name in COLOURS if name in times):
             work = [point.work for point in times[library]]
             handles[NAMES[library]] = axes.scatter(
-                work, list(times[library].values()), s=7, linewidths=0, color=COLOURS[library]
+                work, list(map(median, times[library].values())), s=7, linewidths=0, color=COLOURS[library]
             )
         low, high = axes.get_xlim()
         margin = math.sqrt(max(20 * low / high, 1))

@@ -3,7 +3,7 @@
 //
 // A ragged edge needs no mask. The last vector of a row is moved back until it ends at the edge, so
 // that it overlaps the one before and recomputes the same bits. A panel narrower than a vector does
-// the same with narrower vectors.
+// the same with narrower vectors, unless masks are free.
 
 #if defined(STEPPE_MATMUL_PANEL_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef STEPPE_MATMUL_PANEL_INL_H
@@ -33,6 +33,8 @@ constexpr int tile_rows(int vectors) { return std::min(8, (kRegisters - vectors 
 /// A shallower tile ends before a prefetched line of `out` would arrive.
 inline constexpr int64_t kMinPrefetchDepth = 128;
 
+inline constexpr bool kMasksAreFree = HWY_TARGET == HWY_AVX3;
+
 /// A row is `kLeading` vectors of `D` and then one of `Last`, which is `D` or its half.
 template <int kRows, int kLeading, class D, class Last>
 HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& ahead) {
@@ -45,6 +47,12 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
   const int64_t right_step = panel.right_row_stride;
   const int64_t out_stride = panel.out_row_stride;
   const int64_t edge = kLeading == 0 ? 0 : panel.width - kLanes<Last>;
+  constexpr bool kMasked = kMasksAreFree && kLeading == 0;
+  const auto in_row = hn::FirstN(last, panel.width);
+  const auto load_last = [&](const T* from) HWY_ATTR {
+    if constexpr (kMasked) return hn::MaskedLoad(in_row, last, from);
+    return hn::LoadU(last, from + edge);
+  };
   const T* left = reinterpret_cast<const T*>(panel.left) + first_row * left_stride;
   const T* right = reinterpret_cast<const T*>(panel.right);
   T* out = reinterpret_cast<T*>(panel.out) + first_row * out_stride;
@@ -74,7 +82,7 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
     STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
       factors[v] = held(hn::LoadU(d, right + v * kLanes<D>));
     }
-    const auto last_factor = held(hn::LoadU(last, right + edge));
+    const auto last_factor = held(load_last(right));
     STEPPE_UNROLLED for (int row = 0; row < kRows; ++row) {
       const auto element = hn::Set(d, left[row * left_stride]);
       STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
@@ -98,12 +106,16 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
       STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
         sums[row][v] = hn::Add(sums[row][v], hn::LoadU(d, to + v * kLanes<D>));
       }
-      last_sums[row] = hn::Add(last_sums[row], hn::LoadU(last, to + edge));
+      last_sums[row] = hn::Add(last_sums[row], load_last(to));
     }
     STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
       hn::StoreU(sums[row][v], d, to + v * kLanes<D>);
     }
-    hn::StoreU(last_sums[row], last, to + edge);
+    if constexpr (kMasked) {
+      hn::BlendedStore(last_sums[row], in_row, last, to);
+    } else {
+      hn::StoreU(last_sums[row], last, to + edge);
+    }
   }
 }
 
@@ -135,7 +147,8 @@ void multiply_panel(const Panel& panel) {
 
 template <class T, int kWidth>
 constexpr auto panel_kernel() {
-  constexpr int kUsed = std::min<int>(kLanes<hn::ScalableTag<T>>, std::bit_floor(1U * kWidth));
+  constexpr int kFitting = kMasksAreFree ? std::bit_ceil(1U * kWidth) : std::bit_floor(1U * kWidth);
+  constexpr int kUsed = std::min<int>(kLanes<hn::ScalableTag<T>>, kFitting);
   constexpr int kLeading = (kWidth - 1) / kUsed;
   using D = hn::CappedTag<T, kUsed>;
   // Some processors run their widest vectors as two halves, so there a half costs half as much.

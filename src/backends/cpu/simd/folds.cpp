@@ -28,7 +28,9 @@ class Folds {
       // Whole vectors may run on into the following rows, if there are no gaps between those.
       const bool dense = stride == static_cast<int64_t>(columns);
       const bool streams = dense && rows * columns >= kStreamed;
-      if (dense && columns <= 4) row = fold_tiny_rows(results, first, rows, columns);
+      if constexpr (sizeof(T) == 4 && kWidth >= 8) {
+        if (dense && columns <= 8) row = fold_tiny_rows(results, first, rows, columns);
+      }
       for (; row + 4 <= rows; row += 4) {
         const bool may_overrun = dense && (rows - row - 3) * columns >= kWidth;
         fold_four_rows(results + row, first + static_cast<int64_t>(row) * stride, columns, stride,
@@ -159,40 +161,27 @@ class Folds {
     }
   }
 
-  /// For dense rows of up to four elements. Gives each row 16 bytes of a vector, so that one step
-  /// across lanes serves several. Returns how many it did.
-  static HWY_INLINE size_t fold_tiny_rows([[maybe_unused]] T* out, [[maybe_unused]] const T* first,
-                                          [[maybe_unused]] size_t rows,
-                                          [[maybe_unused]] size_t columns) {
+  /// For dense rows of up to eight 4-byte elements. Each row gets 16 bytes of a vector at a time, so
+  /// that one step across lanes serves many rows. Returns how many it did.
+  static HWY_INLINE size_t fold_tiny_rows(T* out, const T* first, size_t rows, size_t columns) {
     size_t row = 0;
-    if constexpr (sizeof(T) == 4 && kWidth >= 8) {
-      const D d;
-      constexpr size_t kPieces = kWidth / 4;
-      HWY_ALIGN int32_t spread[kWidth];
-      HWY_ALIGN int32_t places[kWidth];
-      HWY_ALIGN int32_t order[kWidth];
-      for (size_t i = 0; i < kWidth; ++i) {
-        places[i] = static_cast<int32_t>(i % 4);
-        spread[i] = static_cast<int32_t>(i / 4 * columns + i % 4);
-        order[i] = static_cast<int32_t>(i % kPieces * 4 + i / kPieces);
-      }
-      const Rebind<int32_t, D> di;
-      const auto in_row = RebindMask(d, Lt(Load(di, places), Set(di, static_cast<int32_t>(columns))));
-      const auto spreading = SetTableIndices(d, spread);
-      const auto ordering = SetTableIndices(d, order);
-      const V neutral = Set(d, identity());
-      // The last load runs on past its own rows.
-      for (; (row + 3 * kPieces) * columns + kWidth <= rows * columns; row += kWidth) {
-        V v[4];
-#pragma GCC unroll 4
-        for (size_t i = 0; i < 4; ++i) {
-          const V lanes = LoadU(d, first + (row + i * kPieces) * columns);
-          v[i] = IfThenElse(in_row, TableLookupLanes(lanes, spreading), neutral);
-        }
-        const V folded = join_halves(join_halves(v[0], v[2]), join_halves(v[1], v[3]));
-        StoreU(TableLookupLanes(folded, ordering), d, out + row);
-      }
-    }
+#if HWY_TARGET != HWY_SCALAR
+    const D d;
+    const hn::RebindToSigned<D> di;
+    const auto places = And(Iota(di, 0), Set(di, 3));
+    const auto stride = static_cast<int64_t>(columns);
+    const auto fold_quads = [&](size_t at) __attribute__((always_inline)) HWY_ATTR {
+      const auto in_row = RebindMask(d, Lt(places, Set(di, static_cast<int32_t>(columns - at))));
+      const auto quads = [&](size_t i) __attribute__((always_inline)) HWY_ATTR {
+        const V lanes = load_pieces(d, first + (row + i) * columns + at, 4 * stride);
+        return IfThenElse(in_row, lanes, Set(d, identity()));
+      };
+      return join_halves(join_halves(quads(0), quads(2)), join_halves(quads(1), quads(3)));
+    };
+    // The last load runs on into the rows that follow.
+    for (; (row + kWidth) * columns + 3 <= rows * columns; row += kWidth)
+      StoreU(columns > 4 ? join(fold_quads(0), fold_quads(4)) : fold_quads(0), d, out + row);
+#endif
     return row;
   }
 

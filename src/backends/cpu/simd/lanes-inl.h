@@ -92,6 +92,21 @@ HWY_INLINE void store_first(Vec<D> v, D d, TFromD<D>* to, size_t count) {
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+/// Fills each 16 bytes of a vector from a place `stride` further on.
+template <class D>
+HWY_INLINE Vec<D> load_pieces(D d, const TFromD<D>* from, int64_t stride) {
+  constexpr auto kPieces = static_cast<int64_t>(kLanes<D> * sizeof(TFromD<D>) / 16);
+  if constexpr (kPieces == 1) {
+    return LoadU(d, from);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_pieces(half, from + kPieces / 2 * stride, stride),
+                       load_pieces(half, from, stride));
+  }
+}
+#endif
+
 // `a > b ? a : b` and `a < b ? a : b`, which is what x86's instructions do with NaN.
 template <class V>
 HWY_INLINE V if_larger(V a, V b) {

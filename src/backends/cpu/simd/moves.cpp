@@ -119,19 +119,6 @@ HWY_INLINE void repeat_along_short_rows(D d, Move<TFromD<D>>& m) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// Fills each 16 bytes of a vector from a place `stride` further on.
-template <class D>
-HWY_INLINE Vec<D> load_pieces(D d, const TFromD<D>* from, int64_t stride) {
-  constexpr auto kPieces = static_cast<int64_t>(kLanes<D> * sizeof(TFromD<D>) / 16);
-  if constexpr (kPieces == 1) {
-    return LoadU(d, from);
-  } else {
-    const hn::Half<D> half;
-    return hn::Combine(d, load_pieces(half, from + kPieces / 2 * stride, stride),
-                       load_pieces(half, from, stride));
-  }
-}
-
 /// Transposes squares whose side is 16 bytes, one in each piece of a vector, since shuffles within
 /// a piece are the cheap ones. Interleaving the two halves of the rows, log2(side) times, does it.
 template <class D, class T = TFromD<D>>

@@ -39,15 +39,15 @@ template <class T>
 void scan(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
           bool largest) {
   // Each group of columns takes this many rows at a turn, so that memory is read nearly in order.
-  constexpr int64_t kRowsPerTurn = 16;
+  const int64_t rows_per_turn = columns == kScanColumns || rows <= 16 ? 64 : 4;
   using Key = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
   using D = hn::CappedTag<Key, kScanColumns>;
   const D d;
   const auto flip = Set(d, largest ? 0 : -1);
   HWY_ALIGN Key bests[kMaxScanColumns];
   HWY_ALIGN Key found[kMaxScanColumns];
-  for (int64_t begin = 0; begin < rows; begin += kRowsPerTurn) {
-    const int64_t end = std::min(begin + kRowsPerTurn, rows);
+  for (int64_t begin = 0; begin < rows; begin += rows_per_turn) {
+    const int64_t end = std::min(begin + rows_per_turn, rows);
     for (int64_t column = 0; column < columns; column += kLanes<D>) {
       const T* const first = static_cast<const T*>(matrix) + column;
       auto best = begin == 0 ? Set(d, std::numeric_limits<Key>::min()) : Load(d, bests + column);
