@@ -1,6 +1,6 @@
-// The scan kernel finds the best row in each of a few adjacent columns. Those are either lines that
-// lie side by side, short lines that are copied so, or a contiguous run of fewer lines, cut into
-// rows.
+// Contiguous lines are scanned along their length. Otherwise the kernel finds the best row in each
+// of some adjacent columns. Those are either lines that lie side by side, short lines that are
+// copied so, or a contiguous run of fewer lines, cut into rows.
 
 #include "backends/cpu/argmax.h"
 
@@ -24,8 +24,10 @@ constexpr int64_t kTaskElements = 1 << 16;
 constexpr int64_t kMaxLineElements = 1 << 24;
 /// Steps along a line between polls: at most about 2 ms.
 constexpr int64_t kStepsPerPoll = 1 << 18;
-/// Up to this length, transposing a line costs less than comparing its columns' winners.
+/// Lines up to this length may be transposed.
 constexpr int64_t kShortLine = 192;
+/// From this length, that costs more than comparing the winners of a contiguous line's lanes.
+constexpr int64_t kLeastRowLength = 40;
 /// Threads share fewer lines than this by cutting each into pieces, at most `kMaxPieces`.
 constexpr int64_t kFewLines = kMaxScanColumns / kScanColumns;
 constexpr int64_t kMaxPieces = 32;
@@ -38,7 +40,7 @@ class Scanner {
         flip_(largest ? 0 : ~Key{0}),
         length_(input.shape.back()),
         stride_(input.strides.back()),
-        scan_(scan_kernel(input.dtype)),
+        scans_(scan_kernels(input.dtype)),
         move_(move_kernel(input.dtype)) {}
 
   /// For fewer than `kFewLines` lines that start at adjacent elements, which are fast if they
@@ -52,7 +54,7 @@ class Scanner {
       if (stride_ == count && rows >= 3) {
         std::array<int64_t, kMaxScanColumns> winners;
         const int64_t width = count * kScanColumns;
-        scan_(winners.data(), lines + stretch.begin * count, rows, width, width, largest_);
+        scans_.each_column(winners.data(), lines + stretch.begin * count, rows, width, width, largest_);
         for (int64_t i = 0; i < count; ++i) {
           Best best = bests[i];
           for (int64_t j = 0; j < kScanColumns; ++j) {
@@ -81,7 +83,7 @@ class Scanner {
   void side_by_side(const T* lines, int64_t count, int64_t* positions) const {
     for_each_stretch([&](Range stretch) {
       std::array<int64_t, kMaxScanColumns> winners;
-      scan_(winners.data(), lines + stretch.begin * stride_, stretch.size(), count, stride_,
+      scans_.each_column(winners.data(), lines + stretch.begin * stride_, stretch.size(), count, stride_,
             largest_);
       for (int64_t j = 0; j < count; ++j) {
         const int64_t at = stretch.begin + winners[j];
@@ -91,6 +93,14 @@ class Scanner {
         }
       }
     });
+  }
+
+  /// For lines that start `gap` apart.
+  void apart(const T* lines, int64_t count, int64_t gap, int64_t* positions) const {
+    if (stride_ == 1 && length_ >= kLeastRowLength && length_ <= kStepsPerPoll)
+      return scans_.each_row(positions, lines, count, length_, gap, largest_);
+    for (int64_t i = transposed(lines, count, gap, positions); i < count; ++i)
+      interleaved(lines + i * gap, 1, positions + i);
   }
 
   /// For short lines that start `gap` apart. Returns how many it did: as many whole groups as fit.
@@ -107,7 +117,7 @@ class Scanner {
       const bool has_room = (count - i - width + 1) * length_ >= reach;
       move_(copy.data(), {width, 1}, lines + i * gap, {stride_, gap}, has_room ? reach : length_,
             width);
-      scan_(positions + i, copy.data(), length_, width, width, largest_);
+      scans_.each_column(positions + i, copy.data(), length_, width, width, largest_);
     }
     return whole;
   }
@@ -142,7 +152,7 @@ class Scanner {
   Key flip_;
   int64_t length_;
   int64_t stride_;
-  ScanKernel scan_;
+  ScanKernels scans_;
   MoveKernel move_;
 };
 
@@ -171,8 +181,7 @@ void scan_lines(bool largest, const View& input, int64_t* output) {
         j += width;
       }
       if (group == 1) {
-        j = scanner.transposed(first, count, outer.stride(), positions);
-        for (; j < count; ++j) scanner.interleaved(first + j * outer.stride(), 1, positions + j);
+        scanner.apart(first, count, outer.stride(), positions);
       } else if (const int64_t rest = count - j, back = group - rest; rest > 0) {
         // If the run reaches far enough back, some lines before the rest make up a whole group.
         if (i + j >= back && outer.run(i + j - back, i + count).count == group) {

@@ -51,7 +51,7 @@ Method thin_method(const MatmulKernels& kernels, const Product& product) {
 }
 
 /// The slices into which threads should divide the depth, or 1 if they should divide the result.
-int64_t slices_for_threads(const Product& product, Method method) {
+int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product, Method method) {
   if (product.depth < 2 * kMinSliceDepth) return 1;
   // Slices of a row-major matrix are contiguous, and slices of a small result read nothing twice.
   const int64_t side = std::max(product.rows, product.columns);
@@ -59,14 +59,15 @@ int64_t slices_for_threads(const Product& product, Method method) {
       method == &multiply_by_axpys ? product.depth * 16 >= side : product.depth >= 4 * side;
   if (!suits) return 1;
   const int threads = available_threads();
-  const int64_t slices = task_count(std::min(product.work(), kMaxTaskWork - 1), threads, 4);
+  const double work = method == &multiply_blocked ? work_in_panels(product, kernels.lanes) : product.work();
+  const int64_t slices = task_count(std::min(work, kMaxTaskWork - 1), threads, 4);
   const int64_t most = product.depth / kMinSliceDepth;
   if (slices <= most) return slices;
   return most >= threads ? most - most % threads : 1;
 }
 
 void multiply_by(Method method, const MatmulKernels& kernels, const Product& product) {
-  const int64_t slices = slices_for_threads(product, method);
+  const int64_t slices = slices_for_threads(kernels, product, method);
   if (slices == 1 && product.depth <= kMaxDepth) return method(kernels, product);
   multiply_in_slices(kernels, product, method, slices);
 }

@@ -81,7 +81,9 @@ TEST(ArgSort, FindsTheFirstOfFewLongLinesAndOfManyShortOnes) {
       }
       expect_agreement(argsort(Tensor::random(dtype, {64, few}), true, 1));
     }
-    expect_agreement(argsort(Tensor::between(0, 9, dtype, {2, 70'000}), true, 1));
+    for (const int64_t length : {40, 47, 129, 70'000}) {
+      expect_agreement(argsort(Tensor::between(0, 9, dtype, {2, length}), length % 2 == 0, 1));
+    }
   }
 }
 

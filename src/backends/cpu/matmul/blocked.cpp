@@ -274,8 +274,7 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
 void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool is_packed) {
   const Blocking& blocking = blocking_for(product.out.dtype);
   const int64_t column_bytes = std::min(product.depth, blocking.depth) * size_of(product.out.dtype);
-  // A narrow panel takes as long as a whole vector.
-  const double work = product.block({0, product.rows}, {0, std::max(product.columns, kernels.lanes)}).work();
+  const double work = work_in_panels(product, kernels.lanes);
   const int threads = work < 2 * kMinTaskWork ? 1 : available_threads();
   if (threads == 1 && work < kMaxTaskWork &&
       product.columns * column_bytes <= blocking.block_bytes) {

@@ -120,7 +120,8 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
 }
 
 template <int kLeading, class D, class Last>
-void multiply_panel(const Panel& panel) {
+void multiply_panel(const Panel& given) {
+  const Panel panel = given;  // No store can change a copy, so the tiles share their set-up.
   constexpr int kRows = tile_rows(kLeading + 1);
   const int64_t rows = panel.rows;
   uintptr_t ahead = reinterpret_cast<uintptr_t>(panel.right) + panel.ahead;

@@ -75,6 +75,12 @@ struct Product {
   }
 };
 
+/// The same for panels, of which a narrow one takes as long as a whole vector.
+inline double work_in_panels(Product product, int64_t lanes) {
+  product.columns = std::max(product.columns, lanes);
+  return product.work();
+}
+
 /// About 5 µs on a core that does 50 multiply-adds a nanosecond: several times a task's overhead.
 inline constexpr double kMinTaskWork = 1 << 18;
 /// The least in a task, if a thread is to have several.

@@ -1,4 +1,4 @@
-// Kernels that find where the columns of a narrow matrix have their extremes.
+// Kernels that find where the columns or the rows of a matrix have their extremes.
 #include "backends/cpu/simd/scans.h"
 
 #include <algorithm>
@@ -36,11 +36,14 @@ HWY_INLINE Vec<D> load_keys(D d, const T* from) {
 }
 
 template <class T>
-void scan(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
+using KeyOf = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
+
+template <class T>
+void scan_columns(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
           bool largest) {
   // Each group of columns takes this many rows at a turn, so that memory is read nearly in order.
   const int64_t rows_per_turn = columns == kScanColumns || rows <= 16 ? 64 : 4;
-  using Key = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
+  using Key = KeyOf<T>;
   using D = hn::CappedTag<Key, kScanColumns>;
   const D d;
   const auto flip = Set(d, largest ? 0 : -1);
@@ -67,12 +70,39 @@ void scan(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, i
     std::copy_n(found + column, kScanColumns, winners + column);
 }
 
-ScanKernel find_scan(DType type) {
-  if (type == float32) return scan<float>;
-  if (type == float64) return scan<double>;
-  if (type == int64) return scan<int64_t>;
-  if (type == int32) return scan<int32_t>;
-  return type == uint32 ? scan<uint32_t> : scan<uint8_t>;
+template <class T>
+void scan_rows(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
+               bool largest) {
+  using D = hn::CappedTag<KeyOf<T>, kScanColumns>;
+  const D d;
+  const auto flip = Set(d, largest ? 0 : -1);
+  const auto width = static_cast<int64_t>(kLanes<D>);
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* const line = static_cast<const T*>(matrix) + row * stride;
+    auto best = Xor(load_keys(d, line), flip);
+    auto start = Zero(d);
+    for (int64_t column = width; column < columns; column += width) {
+      // The last vector moves back, so lanes still meet their elements in order.
+      const int64_t at = std::min(column, columns - width);
+      const auto keys = Xor(load_keys(d, line + at), flip);
+      start = IfThenElse(Gt(keys, best), Set(d, static_cast<KeyOf<T>>(at)), start);
+      best = Max(best, keys);
+    }
+    const auto wins = Eq(best, MaxOfLanes(d, best));
+    const auto none = Set(d, std::numeric_limits<KeyOf<T>>::max());
+    winners[row] = GetLane(MinOfLanes(d, IfThenElse(wins, Add(start, Iota(d, 0)), none)));
+  }
+}
+
+template <class T>
+constexpr ScanKernels kScans = {scan_columns<T>, scan_rows<T>};
+
+ScanKernels find_scan(DType type) {
+  if (type == float32) return kScans<float>;
+  if (type == float64) return kScans<double>;
+  if (type == int64) return kScans<int64_t>;
+  if (type == int32) return kScans<int32_t>;
+  return type == uint32 ? kScans<uint32_t> : kScans<uint8_t>;
 }
 
 }  // namespace
@@ -84,7 +114,7 @@ namespace steppe::cpu {
 
 HWY_EXPORT(find_scan);
 
-ScanKernel scan_kernel(DType type) { return HWY_DYNAMIC_DISPATCH(find_scan)(type); }
+ScanKernels scan_kernels(DType type) { return HWY_DYNAMIC_DISPATCH(find_scan)(type); }
 
 }  // namespace steppe::cpu
 #endif
