@@ -91,7 +91,7 @@ bool should_pack_right(const MatmulKernels& kernels, const Blocking& blocking,
     const int64_t vector_bytes = kernels.lanes * size_of(right.dtype);
     const bool straddles = right.row_stride % kernels.lanes != 0 ||
                            reinterpret_cast<uintptr_t>(right.data) % vector_bytes != 0;
-    return straddles && product.rows >= 2 * kMinRowsToPack && product.columns > kernels.lanes &&
+    return straddles && product.rows >= 4 * kMinRowsToPack && product.columns > kernels.lanes &&
            !is_small(blocking, product.depth * product.columns, right.dtype);
   }
   const int64_t span = product.depth * std::abs(right.row_stride) * size_of(right.dtype);
@@ -99,15 +99,17 @@ bool should_pack_right(const MatmulKernels& kernels, const Blocking& blocking,
 }
 
 /// The rows of `left` to take at a time.
-int64_t band_height(const Blocking& blocking, const Product& product, bool packs_left) {
+int64_t band_height(const Blocking& blocking, const Product& product, int64_t max_width, bool packs_left) {
   if (packs_left && product.left.row_stride == 1) {
     // A transposed band is read in pieces as long as it is high, so it takes what L2 has to spare.
     const int64_t spare = blocking.depth / 2 - product.columns;
     return std::max<int64_t>(1, spare / kBandRows) * kBandRows;
   }
+  if (!packs_left && product.columns <= max_width) return product.rows;
   // So shallow a product is mostly stores, which want no more streams than prefetchers follow.
-  const bool is_outer = product.depth <= 8 && product.columns > MatmulKernels::kMaxWidth;
-  return is_outer ? kRowUnit / 4 : kBandRows;
+  if (product.depth > 8 || product.columns <= max_width) return kBandRows;
+  const int64_t out_bytes = product.rows * product.columns * size_of(product.out.dtype);
+  return out_bytes <= 2 * blocking.block_bytes ? kRowUnit : kRowUnit / 4;
 }
 
 /// The width of the next panel. The last is never left narrower than a vector if it can be helped.
@@ -210,7 +212,7 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
   const Blocking& blocking = blocking_for(dtype);
   const bool packs_left = should_pack_left(blocking, product);
   const bool packs_right = !is_packed && should_pack_right(kernels, blocking, product);
-  const int64_t band_rows = band_height(blocking, product, packs_left);
+  const int64_t band_rows = band_height(blocking, product, kernels.max_width, packs_left);
   const int64_t step = blocking.stretch_of(depth);
   const Scratch left_room(
       Scratch::kLeft, packs_left ? padded(kernels, band_rows) * padded(kernels, step) * bytes : 0);
