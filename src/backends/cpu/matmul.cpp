@@ -45,7 +45,7 @@ Method thin_method(const MatmulKernels& kernels, const Product& product) {
       columns <= kernels.max_width)
     return nullptr;
   // A panel keeps its sums in registers, so it is better for a matrix that it finds in cache.
-  const int64_t cached = machine().l2_bytes / 2 * std::min(available_threads(), 2);
+  const int64_t cached = machine().l2_bytes * std::min(available_threads(), 2) / (rows > 2 ? 1 : 2);
   const bool is_large = depth > cached / (columns * size_of(right.dtype));
   return is_large || right.dtype != out.dtype ? &multiply_by_axpys : nullptr;
 }

@@ -36,7 +36,7 @@ inline constexpr int64_t kMinPrefetchDepth = 128;
 inline constexpr bool kMasksAreFree = HWY_TARGET == HWY_AVX3;
 
 /// A row is `kLeading` vectors of `D` and then one of `Last`, which is `D` or its half.
-template <int kRows, int kLeading, class D, class Last>
+template <int kRows, int kLeading, class D, class Last, bool kMasked>
 HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& ahead) {
   using T = hn::TFromD<D>;
   constexpr int kSlots = std::max(kLeading, 1);
@@ -47,7 +47,6 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
   const int64_t right_step = panel.right_row_stride;
   const int64_t out_stride = panel.out_row_stride;
   const int64_t edge = kLeading == 0 ? 0 : panel.width - kLanes<Last>;
-  constexpr bool kMasked = kMasksAreFree && kLeading == 0;
   const auto in_row = hn::FirstN(last, panel.width);
   const auto load_last = [&](const T* from) HWY_ATTR {
     if constexpr (kMasked) return hn::MaskedLoad(in_row, last, from);
@@ -76,8 +75,10 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
   const int64_t ahead_step = panel.ahead_step;
   int64_t remaining = panel.depth;
   do {
-    prefetch(nullptr, static_cast<int64_t>(ahead));
-    ahead += ahead_step;
+    if constexpr (kLanes<D> == kLanes<hn::ScalableTag<T>>) {
+      prefetch(nullptr, static_cast<int64_t>(ahead));
+      ahead += ahead_step;
+    }
     hn::Vec<D> factors[kSlots];
     STEPPE_UNROLLED for (int v = 0; v < kLeading; ++v) {
       factors[v] = held(hn::LoadU(d, right + v * kLanes<D>));
@@ -119,7 +120,7 @@ HWY_INLINE void multiply_tile(const Panel& panel, int64_t first_row, uintptr_t& 
   }
 }
 
-template <int kLeading, class D, class Last>
+template <int kLeading, class D, class Last, bool kMasked = false>
 void multiply_panel(const Panel& given) {
   const Panel panel = given;  // No store can change a copy, so the tiles share their set-up.
   constexpr int kRows = tile_rows(kLeading + 1);
@@ -130,20 +131,20 @@ void multiply_panel(const Panel& given) {
     // A tile of a row or two waits on its own sums, so tiles that lack a row take up the remainder.
     const int64_t lacking = (kRows - rows % kRows) % kRows * (kRows - 1);
     for (; lacking <= rows && row < lacking; row += kRows - 1)
-      multiply_tile<kRows - 1, kLeading, D, Last>(panel, row, ahead);
+      multiply_tile<kRows - 1, kLeading, D, Last, kMasked>(panel, row, ahead);
   }
   for (; row + kRows <= rows; row += kRows)
-    multiply_tile<kRows, kLeading, D, Last>(panel, row, ahead);
+    multiply_tile<kRows, kLeading, D, Last, kMasked>(panel, row, ahead);
   if (kRows > 4 && row + 4 <= rows) {
-    multiply_tile<4, kLeading, D, Last>(panel, row, ahead);
+    multiply_tile<4, kLeading, D, Last, kMasked>(panel, row, ahead);
     row += 4;
   }
-  if (row + 3 == rows) return multiply_tile<3, kLeading, D, Last>(panel, row, ahead);
+  if (row + 3 == rows) return multiply_tile<3, kLeading, D, Last, kMasked>(panel, row, ahead);
   if (row + 2 <= rows) {
-    multiply_tile<2, kLeading, D, Last>(panel, row, ahead);
+    multiply_tile<2, kLeading, D, Last, kMasked>(panel, row, ahead);
     row += 2;
   }
-  if (row < rows) multiply_tile<1, kLeading, D, Last>(panel, row, ahead);
+  if (row < rows) multiply_tile<1, kLeading, D, Last, kMasked>(panel, row, ahead);
 }
 
 template <class T, int kWidth>
@@ -156,7 +157,7 @@ constexpr auto panel_kernel() {
   if constexpr (kUsed * sizeof(T) >= 32 && kWidth - kLeading * kUsed <= kUsed / 2) {
     return &multiply_panel<kLeading, D, hn::Half<D>>;
   } else {
-    return &multiply_panel<kLeading, D, D>;
+    return &multiply_panel<kLeading, D, D, (kWidth < kUsed)>;
   }
 }
 
