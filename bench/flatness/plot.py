@@ -23,7 +23,11 @@ def draw(results: dict[str, dict[str, dict[Point, list[float]]]], path: str) -> 
         for library in (name for name in COLOURS if name in times):
             work = [point.work for point in times[library]]
             handles[NAMES[library]] = axes.scatter(
-                work, list(map(median, times[library].values())), s=7, linewidths=0, color=COLOURS[library]
+                work,
+                list(map(median, times[library].values())),
+                s=7,
+                linewidths=0,
+                color=COLOURS[library],
             )
         low, high = axes.get_xlim()
         margin = math.sqrt(max(20 * low / high, 1))

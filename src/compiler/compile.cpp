@@ -1,5 +1,6 @@
 #include "compiler/compile.h"
 
+#include <algorithm>
 #include <atomic>
 #include <unordered_set>
 
@@ -36,6 +37,39 @@ void separate_outputs(Graph& graph) {
 Plan compile_graph(Graph graph, const Backend& backend, const CompileOptions& options,
                    const Control* owner);
 
+/// The body of a gated loop as it is for the live rows.
+Graph unmasked(const Graph& body, const Control& control) {
+  const NodeId mask = body.inputs[control.carries];
+  NodeId all_live = kNoNode;
+  return rebuild(body, [&](Graph& to, const Node& node, NodeIds& operands, NodeId id) {
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (body.operand(id, i) == mask) operands[i] = all_live;
+    }
+    if (id == mask) {
+      const NodeId truth = to.add({Op::Constant, bool_, {}, {1}}, {}, node.source);
+      all_live = to.add({Op::Broadcast, bool_, node.shape, kEmptyList, node.source}, {{truth}});
+    }
+    return to.add(node, operands);
+  });
+}
+
+/// A gated loop that is cut along its rows leaves out the idle ones, and then needs no mask.
+Plan compile_body(const Graph& body, const Control& control, const Backend& backend,
+                  const CompileOptions& options) {
+  if (control.gated && backend.wants_fusion() && backend.accelerator() == nullptr) {
+    Plan plan = compile_graph(unmasked(body, control), backend, options, &control);
+    const Size rows = plan.graph.shape(plan.graph.inputs[control.carries])[0];
+    const auto is_sliced = [](TileRole role) { return role == TileRole::Sliced; };
+    if (auto& tile = plan.loop_tile;
+        tile && plan.graph.list(tile->extent)[0].identical(rows) &&
+        std::ranges::all_of(std::span(tile->output_roles).first(control.first_sum()), is_sliced)) {
+      tile->only_live_rows = true;
+      return plan;
+    }
+  }
+  return compile_graph(body, backend, options, &control);
+}
+
 void compile_bodies(Plan& plan, bool check_finite) {
   Graph& graph = plan.graph;
   plan.bodies.resize(graph.controls.size());
@@ -50,7 +84,7 @@ void compile_bodies(Plan& plan, bool check_finite) {
         options.contiguous[i] = true;
       }
       plan.bodies[graph.param(step.root, 0)].push_back(
-          compile_graph(*body, *plan.backend, options, &control));
+          compile_body(*body, control, *plan.backend, options));
     }
   }
   for (Control& control : graph.controls) control.bodies.clear();

@@ -18,7 +18,9 @@ struct Needed {
   std::vector<bool> nodes = {};
 
   Needed(const Control& control, std::vector<bool> wanted)
-      : body(simplify(*control.bodies[0], OuterProducts::Keep)), results(std::move(wanted)), nodes(body.size()) {
+      : body(simplify(*control.bodies[0], OuterProducts::Keep)),
+        results(std::move(wanted)),
+        nodes(body.size()) {
     std::vector<NodeId> pending;
     const auto need_result = [&](uint32_t i) {
       results[i] = true;

@@ -8,8 +8,9 @@ namespace steppe {
 /// Follows each floating operation with a CheckFinite.
 Graph insert_finite_checks(const Graph& graph);
 
-/// A product with nothing to sum becomes a multiplication, which fuses with what follows it. A large
-/// one is kept if it is returned, or if a loop might yet add up those of many steps as one product.
+/// A product with nothing to sum becomes a multiplication, which fuses with what follows it. A
+/// large one is kept if it is returned, or if a loop might yet add up those of many steps as one
+/// product.
 enum class OuterProducts : uint8_t { Fuse, Keep };
 
 /// Drops dead code, puts sizes in canonical form, merges what is then the same, and applies

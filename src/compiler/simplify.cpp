@@ -73,6 +73,8 @@ class Simplifier {
         return is_filled_with(y, 1) ? x : kNoNode;
       case Op::Divide:
         return is_filled_with(y, 1) ? x : kNoNode;
+      case Op::Select:
+        return is_filled_with(x, 1) ? broadcast(operands[1], node.shape) : kNoNode;
       case Op::Add:
       case Op::Subtract:
         return sparse_update(node, x, y);
@@ -264,7 +266,8 @@ class Simplifier {
   NodeId joined_windows(const Node& node, const NodeIds& operands) {
     const Shape& whole = graph_.list(node.shape);
     const auto axis = static_cast<size_t>(
-        std::ranges::mismatch(whole, graph_.shape(operands[1]), &Size::identical).in1 - whole.begin());
+        std::ranges::mismatch(whole, graph_.shape(operands[1]), &Size::identical).in1 -
+        whole.begin());
     SmallVector<std::pair<int64_t, NodeId>, 8> parts;
     const auto take = [&](const Node& update, NodeId part) {
       Shape shape = graph_.shape(part);

@@ -26,8 +26,9 @@ struct Control {
   uint32_t sums = 0;
   Size length = 0;
   bool reverse = false;
-  /// The first of xs is bool, of shape (steps, rows, 1). Where it is false, the body leaves that
-  /// row of each carry as it is, and only zeros come of that row otherwise. So it may be skipped.
+  /// The first of xs is bool, of shape (steps, rows, 1), and on each step its true rows come first.
+  /// Where it is false, the body leaves that row of each carry as it is, and only zeros come of
+  /// that row otherwise. So it may be skipped.
   bool gated = false;
 
   uint32_t first_constant() const { return carries + xs; }

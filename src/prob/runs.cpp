@@ -245,7 +245,8 @@ class Columns {
     if (!all_share(column, [&](NodeId id) { return graph_.operand(id, 0); })) return std::nullopt;
     const Params& first = graph_.params(column[0]);
     const auto axis = static_cast<size_t>(
-        std::ranges::mismatch(first, graph_.params(column[1]), &Size::identical).in1 - first.begin());
+        std::ranges::mismatch(first, graph_.params(column[1]), &Size::identical).in1 -
+        first.begin());
     const Shape& shape = graph_.shape(column[0]);
     if (axis >= shape.size() || !is_one(shape[axis])) return std::nullopt;
     const int64_t stride = graph_.params(column[1])[axis].hint() - first[axis].hint();

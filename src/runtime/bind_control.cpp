@@ -43,17 +43,11 @@ void choose_tiles(const Plan& body, int threads, BoundControl& bound) {
                               static_cast<int64_t>(share * static_cast<double>(extent)));
 }
 
-/// Lets a gated loop skip rows, if they are what it is cut along. One that is not worth tiling
-/// becomes a single tile, whose steps are still free to use the threads.
-void plan_skipping(const Plan& body, const Control& control, BoundControl& bound) {
-  const Binding& binding = *bound.bodies[0];
-  const int64_t extent = binding.list(body.loop_tile->extent)[0];
-  const View& live = binding.view(body.graph.inputs[control.carries]);
-  if (extent == 0 || live.shape[0] != extent) return;
-  for (uint32_t i = 0; i < control.first_sum(); ++i) {
-    if (body.loop_tile->output_roles[i] != TileRole::Sliced) return;
-  }
-  bound.skips_rows = true;
+/// A loop that skips rows and is not worth tiling becomes a single tile, whose steps are still free
+/// to use the threads.
+void plan_skipping(const Plan& body, BoundControl& bound) {
+  const int64_t extent = bound.bodies[0]->list(body.loop_tile->extent)[0];
+  bound.skips_rows = extent > 0;
   if (bound.rows == 0) bound.rows = bound.extent = extent;
 }
 
@@ -120,7 +114,7 @@ std::unique_ptr<BoundControl> bind_control(const Plan& plan, const Binding& bind
   }
   if (control.op == Op::Cond) return bound;
   if (bodies[0].loop_tile) choose_tiles(bodies[0], threads, *bound);
-  if (bodies[0].loop_tile && control.gated) plan_skipping(bodies[0], control, *bound);
+  if (bodies[0].loop_tile && bodies[0].loop_tile->only_live_rows) plan_skipping(bodies[0], *bound);
   plan_packing(bodies[0], control, *bound);
   plan_slots(bodies[0], control, *bound);
   return bound;

@@ -72,6 +72,8 @@ struct LoopTile {
   /// A list of one size.
   ListId extent;
   std::vector<TileRole> output_roles;
+  /// The body of a gated loop was compiled without its mask, and must see only the live rows.
+  bool only_live_rows = false;
 };
 
 /// The memory of a node and its views, and of the nodes that update it in place.

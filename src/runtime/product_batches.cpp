@@ -111,7 +111,8 @@ void choose_batched_products(const Plan& body, const Control& control, BoundCont
     const bool summed = product->kind == Kind::Summed;
     const View& left = binding.view(body.inputs(step)[0].node);
     const View& other = binding.view(summed ? body.inputs(step)[1].node : step.root);
-    const int64_t rows = bound.rows > 0 ? other.shape[0] / bound.extent * bound.rows : other.shape[0];
+    const int64_t rows =
+        bound.rows > 0 ? other.shape[0] / bound.extent * bound.rows : other.shape[0];
     const int64_t height = left.shape[summed ? 0 : 1];
     const int64_t width = other.shape[1];
     if (rows == 0 || 2 * rows > kBatchRows ||

@@ -54,7 +54,8 @@ class Scanner {
       if (stride_ == count && rows >= 3) {
         std::array<int64_t, kMaxScanColumns> winners;
         const int64_t width = count * kScanColumns;
-        scans_.each_column(winners.data(), lines + stretch.begin * count, rows, width, width, largest_);
+        scans_.each_column(winners.data(), lines + stretch.begin * count, rows, width, width,
+                           largest_);
         for (int64_t i = 0; i < count; ++i) {
           Best best = bests[i];
           for (int64_t j = 0; j < kScanColumns; ++j) {
@@ -83,8 +84,8 @@ class Scanner {
   void side_by_side(const T* lines, int64_t count, int64_t* positions) const {
     for_each_stretch([&](Range stretch) {
       std::array<int64_t, kMaxScanColumns> winners;
-      scans_.each_column(winners.data(), lines + stretch.begin * stride_, stretch.size(), count, stride_,
-            largest_);
+      scans_.each_column(winners.data(), lines + stretch.begin * stride_, stretch.size(), count,
+                         stride_, largest_);
       for (int64_t j = 0; j < count; ++j) {
         const int64_t at = stretch.begin + winners[j];
         if (stretch.begin == 0 ||

@@ -235,7 +235,8 @@ class Linker {
     const Binding& binding = *bound.bodies[0];
     // A loop moves only the addresses of its own body.
     const bool moves = std::ranges::any_of(places, [](const Place& x) { return x.advance != 0; });
-    if (moves || bound.length == 0 || binding.work() > kMaxTurnWork) return false;
+    if (moves || bound.length == 0 || bound.skips_rows || binding.work() > kMaxTurnWork)
+      return false;
 
     auto code = std::make_unique<Code>();
     const auto along = [&](const Place& sequence) {

@@ -59,7 +59,8 @@ int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product,
       method == &multiply_by_axpys ? product.depth * 16 >= side : product.depth >= 4 * side;
   if (!suits) return 1;
   const int threads = available_threads();
-  const double work = method == &multiply_blocked ? work_in_panels(product, kernels.lanes) : product.work();
+  const double work =
+      method == &multiply_blocked ? work_in_panels(product, kernels.lanes) : product.work();
   const int64_t slices = task_count(std::min(work, kMaxTaskWork - 1), threads, 4);
   const int64_t most = product.depth / kMinSliceDepth;
   if (slices <= most) return slices;

@@ -99,7 +99,8 @@ bool should_pack_right(const MatmulKernels& kernels, const Blocking& blocking,
 }
 
 /// The rows of `left` to take at a time.
-int64_t band_height(const Blocking& blocking, const Product& product, int64_t max_width, bool packs_left) {
+int64_t band_height(const Blocking& blocking, const Product& product, int64_t max_width,
+                    bool packs_left) {
   if (packs_left && product.left.row_stride == 1) {
     // A transposed band is read in pieces as long as it is high, so it takes what L2 has to spare.
     const int64_t spare = blocking.depth / 2 - product.columns;
@@ -230,9 +231,9 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
     }
     for (int64_t row = 0; row < rows; row += band_rows) {
       const int64_t height = std::min(band_rows, rows - row);
-      const Matrix band =
-          packs_left ? pack_band(kernels, left.from(row, k), height, terms, columns, {left_room.data(), 0, 1, dtype})
-                     : left.from(row, k);
+      const Matrix band = packs_left ? pack_band(kernels, left.from(row, k), height, terms, columns,
+                                                 {left_room.data(), 0, 1, dtype})
+                                     : left.from(row, k);
       Panel panel = first_panel(band, out.from(row, 0), height, terms, adds || k > 0);
       multiply_band(kernels, panel, stretch, columns, bytes);
     }

@@ -19,8 +19,8 @@ void multiply_blocked(const MatmulKernels& kernels, const Product& product);
 
 /// Whether `multiply_blocked` would read this right operand in place however many rows it meets.
 bool is_as_good_as_packed(const Matrix& right, int64_t depth, int64_t columns, DType dtype);
-/// Lays all of `right` out as `multiply_blocked` would a block of it, and back. The column stride of
-/// `packed` is the depth, which is true of the column that starts each panel.
+/// Lays all of `right` out as `multiply_blocked` would a block of it, and back. The column stride
+/// of `packed` is the depth, which is true of the column that starts each panel.
 void pack_matrix(const MatmulKernels& kernels, const Matrix& right, int64_t depth, int64_t columns,
                  const Matrix& packed);
 void unpack_matrix(const MatmulKernels& kernels, const Matrix& packed, int64_t depth,

@@ -71,7 +71,8 @@ HWY_INLINE void sum_lanes(D d, const V (&vectors)[kStreams], hn::TFromD<D>* sums
 /// The dot products of `kRows` rows with the columns `first`, `first + gap` and so on. Streams
 /// past the last column repeat it.
 template <class T, class Source, int kRows, int kStreams>
-HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t first, int64_t gap, bool prefetches) {
+HWY_INLINE void dot_tile(const Product& product, int64_t first_row, int64_t first, int64_t gap,
+                         bool prefetches) {
   using D = hn::ScalableTag<T>;
   const D d;
   const int64_t left_stride = product.left.row_stride;
@@ -127,7 +128,8 @@ void dot(const Product& product) {
       product.depth * product.columns * int64_t{sizeof(Source)} > machine().l2_bytes / 2;
   if (product.rows == 1 && product.columns >= kManyStreams) {
     const int64_t gap = ceil_div(product.columns, kManyStreams);
-    for (int64_t j = 0; j < gap; ++j) dot_tile<T, Source, 1, kManyStreams>(product, 0, j, gap, prefetches);
+    for (int64_t j = 0; j < gap; ++j)
+      dot_tile<T, Source, 1, kManyStreams>(product, 0, j, gap, prefetches);
     return;
   }
   const int64_t gap = ceil_div(product.columns, kFewStreams);

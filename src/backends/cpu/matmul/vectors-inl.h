@@ -37,7 +37,8 @@ HWY_INLINE void prefetch(const void* place, int64_t bytes = 0) {
                      2);
 }
 
-/// GCC would otherwise load a vector again for each of a few uses, and each would wait for its line.
+/// GCC would otherwise load a vector again for each of a few uses, and each would wait for its
+/// line.
 template <class V>
 HWY_INLINE V held(V vector) {
 #if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2

@@ -161,8 +161,8 @@ class Folds {
     }
   }
 
-  /// For dense rows of up to eight 4-byte elements. Each row gets 16 bytes of a vector at a time, so
-  /// that one step across lanes serves many rows. Returns how many it did.
+  /// For dense rows of up to eight 4-byte elements. Each row gets 16 bytes of a vector at a time,
+  /// so that one step across lanes serves many rows. Returns how many it did.
   static HWY_INLINE size_t fold_tiny_rows(T* out, const T* first, size_t rows, size_t columns) {
     size_t row = 0;
 #if HWY_TARGET != HWY_SCALAR

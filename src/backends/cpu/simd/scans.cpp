@@ -39,8 +39,8 @@ template <class T>
 using KeyOf = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
 
 template <class T>
-void scan_columns(int64_t* winners, const void* matrix, int64_t rows, int64_t columns, int64_t stride,
-          bool largest) {
+void scan_columns(int64_t* winners, const void* matrix, int64_t rows, int64_t columns,
+                  int64_t stride, bool largest) {
   // Each group of columns takes this many rows at a turn, so that memory is read nearly in order.
   const int64_t rows_per_turn = columns == kScanColumns || rows <= 16 ? 64 : 4;
   using Key = KeyOf<T>;
