@@ -131,13 +131,37 @@ std::pair<size_t, Format> find_header(const Strings& lines, const std::string& c
   refuse("no header names '{}', among commas, semicolons or tabs; see --group", column);
 }
 
-std::vector<Row> read_rows(const std::string& file, const std::string& column) {
+/// Spreadsheets write semicolons where a comma may be the decimal mark, or group thousands.
+char guess_decimal_mark(const Strings& header, const std::vector<Row>& rows) {
+  char mark = '.';
+  for (size_t at = 0; at < header.size(); ++at) {
+    const Row* first = nullptr;
+    bool like_thousands = true;
+    for (const Row& row : rows) {
+      const std::string& cell = row.cells[at];
+      const size_t place = cell.find_first_of(".,");
+      if (place == std::string::npos || !parse_number(cell, cell[place])) continue;
+      if (first == nullptr) first = &row;
+      if (cell[place] == ',') mark = ',';
+      const size_t lead = cell.find_first_not_of("+-");
+      like_thousands &=
+          cell.size() - place == 4 && place > lead && place - lead <= 3 && cell[lead] != '0';
+    }
+    if (first != nullptr && like_thousands) {
+      refuse(
+          "line {}: '{}' may have thousands separators: '{}'; remove them, or name the decimal "
+          "mark with --decimal",
+          first->line, header[at], first->cells[at]);
+    }
+  }
+  return mark;
+}
+
+std::vector<Row> read_rows(const std::string& file, const std::string& column,
+                           const std::string& mark) {
   const Strings lines = read_lines(file);
   const auto [start, found] = find_header(lines, column);
   const auto format = std::make_shared<Format>(found);
-  const auto has_comma = [](const std::string& cell) {
-    return cell.find(',') != std::string::npos && parse_number(cell, ',');
-  };
   std::vector<Row> rows;
   for (size_t line = start + 2; line <= lines.size(); ++line) {
     const Strings cells = found.split(lines[line - 1]);
@@ -146,11 +170,13 @@ std::vector<Row> read_rows(const std::string& file, const std::string& column) {
     if (cells.size() != found.header.size()) {
       refuse("line {} has {} cells, not {}", line, cells.size(), found.header.size());
     }
-    // Spreadsheets write semicolons where a comma is the decimal mark.
-    if (found.split == cells_of<';'> && std::ranges::any_of(cells, has_comma)) {
-      format->decimal_mark = ',';
-    }
     rows.push_back({line, format, cells});
+  }
+  if (!mark.empty()) {
+    if (mark != "." && mark != ",") refuse("--decimal must be '.' or ',': '{}'", mark);
+    format->decimal_mark = mark[0];
+  } else if (found.split == cells_of<';'>) {
+    format->decimal_mark = guess_decimal_mark(found.header, rows);
   }
   return rows;
 }
@@ -169,7 +195,12 @@ std::vector<Group> read_groups(const std::string& file, const Flags& flags,
                                const Strings& features) {
   Strings names;
   std::map<std::string, std::vector<Row>> rows;
-  for (const Row& row : read_rows(file, flags.at("--group"))) {
+  const std::vector<Row> table = read_rows(file, flags.at("--group"), flags.at("--decimal"));
+  const std::string& drop = flags.at("--drop");
+  const auto is_dropped = [&](const Row& row) { return row.text(flags.at("--alt")) == drop; };
+  if (!drop.empty() && !table.empty() && std::ranges::none_of(table, is_dropped))
+    refuse("--drop names '{}', which is in no row's '{}'", drop, flags.at("--alt"));
+  for (const Row& row : table) {
     const std::string& name = row.text(flags.at("--group"));
     if (!rows.contains(name)) names.push_back(name);
     rows[name].push_back(row);
@@ -266,8 +297,8 @@ void fit(std::span<const Group> groups, const Strings& features) {
 }
 
 Flags parse_flags(std::span<char*> words) {
-  Flags flags{{"--group", "case"}, {"--choice", "choice"}, {"--alt", "alt"},
-              {"--features", ""},  {"--where", ""},        {"--drop", ""}};
+  Flags flags{{"--group", "case"}, {"--choice", "choice"}, {"--alt", "alt"}, {"--features", ""},
+              {"--where", ""},     {"--drop", ""},         {"--decimal", ""}};
   if (std::ranges::find(words, std::string_view("--features")) == words.end()) {
     // The published model of the ModeCanada travel survey.
     flags["--features"] =
@@ -288,10 +319,12 @@ Flags parse_flags(std::span<char*> words) {
 
 int main(int argc, char** argv) try {
   if (argc < 2 || argv[1][0] == '-') {
-    refuse("usage: choice FILE [--group|--choice|--alt|--features|--where|--drop VALUE]...");
+    refuse(
+        "usage: choice FILE [--group|--choice|--alt|--features|--where|--drop|--decimal VALUE]...");
   }
   const Flags flags = parse_flags({argv + 2, argv + argc});
-  const Strings features = split(flags.at("--features"), ',');
+  Strings features = split(flags.at("--features"), ',');
+  for (std::string& feature : features) feature.erase(0, feature.find_first_not_of(' '));
   if (features.empty()) refuse("--features must name a feature");
   fit(read_groups(argv[1], flags, features), features);
 } catch (const std::exception& error) {

@@ -28,6 +28,8 @@ MODE_CANADA = {
 }
 STEPS = 5000
 GROUPS_PER_BATCH = 256
+MARKED = r"[-+]?\d*[.,]\d+"
+LIKE_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
 
 
 @dataclass
@@ -79,29 +81,45 @@ def find_header(lines: list[str], column: str) -> tuple[int, str]:
     raise ValueError(f"no header names '{column}', among commas, semicolons or tabs; see --group")
 
 
-def read_rows(file: Path, column: str) -> list[Row]:
+def guess_decimal_mark(header: list[str], table: list[tuple[int, list[str]]]) -> str:
+    """Spreadsheets write semicolons where a comma may be the decimal mark, or group thousands."""
+    mark = "."
+    for at, name in enumerate(header):
+        marked = [(line, row[at]) for line, row in table if re.fullmatch(MARKED, row[at])]
+        if marked and all(re.fullmatch(LIKE_THOUSANDS, cell) for _, cell in marked):
+            raise ValueError(
+                f"line {marked[0][0]}: '{name}' may have thousands separators: '{marked[0][1]}'; "
+                "remove them, or name the decimal mark with --decimal"
+            )
+        if any("," in cell for _, cell in marked):
+            mark = ","
+    return mark
+
+
+def read_rows(file: Path, column: str, mark: str | None) -> list[Row]:
     lines = [line.decode(errors="backslashreplace") + "\n" for line in read_lines(file)]
     start, separator = find_header(lines, column)
     reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
     header = tidy(next(reader))
-    table = [(start + reader.line_num, tidy(cells)) for cells in reader]
-    # Spreadsheets write semicolons where a comma is the decimal mark.
-    has_commas = separator == ";" and any(
-        re.fullmatch(r"[-+]?\d+,\d+", cell) for _, cells in table for cell in cells
-    )
-    mark = "," if has_commas else "."
-    rows = [Row(line, header, cells, mark) for line, cells in table if any(cells)]
-    for row in rows:
-        if len(row.cells) != len(header):
-            raise ValueError(f"line {row.line} has {len(row.cells)} cells, not {len(header)}")
-    return rows
+    table, line = [], start + reader.line_num + 1
+    for cells in map(tidy, reader):
+        if any(cells):
+            if len(cells) != len(header):
+                raise ValueError(f"line {line} has {len(cells)} cells, not {len(header)}")
+            table.append((line, cells))
+        line = start + reader.line_num + 1
+    mark = mark or (guess_decimal_mark(header, table) if separator == ";" else ".")
+    return [Row(line, header, cells, mark) for line, cells in table]
 
 
 def read_groups(args: argparse.Namespace) -> list[np.ndarray]:
     """The features of each group that passes the filters, with the chosen row first."""
     rows: dict[str, list[Row]] = defaultdict(list)
-    for row in read_rows(args.file, args.group):
+    table = read_rows(args.file, args.group, args.decimal)
+    for row in table:
         rows[row.text(args.group)].append(row)
+    if args.drop and table and all(row.text(args.alt) != args.drop for row in table):
+        raise ValueError(f"--drop names '{args.drop}', which is in no row's '{args.alt}'")
 
     groups = []
     column, _, wanted = args.where.partition("=")
@@ -176,11 +194,12 @@ def main() -> None:
         ("--drop", "", "an alternative to remove, with the groups that chose it"),
     ]:
         parser.add_argument(flag, default=default, type=str.lower, help=text)
+    parser.add_argument("--decimal", choices=[".", ","], help="the decimal mark, if not guessed")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     if not parser.parse_args().features:
         parser.set_defaults(**MODE_CANADA)
     args = parser.parse_args()
-    args.features = args.features.split(",")
+    args.features = [feature.lstrip() for feature in args.features.split(",")]
     try:
         fit(read_groups(args), args.features, args.device)
     except sp.DeviceError as error:

@@ -64,9 +64,12 @@ def read_questions(file: Path) -> list[Question]:
             if line.strip():
                 questions.append(parse_question(line, number))
         except (ValueError, RecursionError) as error:
+            reason = str(error)
+            if isinstance(error, json.JSONDecodeError):
+                reason = f"{error.msg}: column {error.colno}"
             sys.exit(
                 f'{file}: line {number} must be a JSON object with a "question" and a "context", '
-                f"in UTF-8: {getattr(error, 'msg', error)}"
+                f"in UTF-8: {reason}"
             )
     if not questions:
         sys.exit(f"{file}: there are no questions")

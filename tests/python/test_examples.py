@@ -107,6 +107,8 @@ def test_choice_reads_a_file_as_a_spreadsheet_saves_it(choice, tmp_path, text):
             SAMPLE.replace(",", ";").replace("0.5", "0,5"),
             "line 6: 'x' must be a number such as 1234,5",
         ),
+        ("case;choice;x\n1;1;840\n1;0;1.110\n", "line 3: 'x' may have thousands separators"),
+        ('case,choice,x\n1,"1,7\n1,0,8\n1,0,9\n', "line 2"),
         (SAMPLE.replace("1.5", "1,5"), "line 6 has 4 cells"),
         (SAMPLE.replace("1.5", "nan"), "line 6: 'x' must be a number"),
         (SAMPLE.replace("1.5", ""), "line 6: 'x' is empty"),
@@ -120,6 +122,15 @@ def test_choice_explains_a_bad_file(choice, tmp_path, text, message):
     assert result.returncode == 1
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_choice_takes_a_decimal_mark_and_checks_what_to_drop(choice, tmp_path):
+    file = tmp_path / "a.csv"
+    rows = [f"{i};{int(i % 4 == 0)};a;1,000\n{i};{int(i % 4 > 0)};b;2,000\n" for i in range(4)]
+    file.write_text("case;choice;alt;x\n" + "".join(rows))
+    flags = file, "--features", " x", "--decimal", ","
+    assert report(choice(*flags))["x"] == pytest.approx(np.log(3), abs=1e-4)
+    assert "--drop names 'c'" in choice(*flags, "--drop", "c").stderr
 
 
 # One word decides each label. The last batch of 16 has a single review.
