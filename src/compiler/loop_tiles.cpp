@@ -73,6 +73,7 @@ class LoopTiler {
       cuts_.emplace_back(&step, cut);
       return true;
     }
+    // Batched products count on every product being cut.
     return !connected && op != Op::Matmul;
   }
 

@@ -133,14 +133,15 @@ class LoopRewriter {
     return term;
   }
 
-  /// Whether it sums over the batch, as the gradient of a weight or a bias does.
+  /// Whether it looks like a sum over the batch, as the gradient of a weight or a bias is. Any term
+  /// would be right, but one that has the batch's rows must stay a carry for the loop to be tiled.
   bool sums_batch(NodeId core) const {
     if (is_invariant(core)) return false;
     if (body_.op(core) == Op::Sum) return body_.param(core, 0) == 0;
     if (body_.op(core) != Op::Matmul) return false;
-    const NodeId right = body_.operand(core, 1);
-    return body_.op(body_.operand(core, 0)) == Op::Transpose ||
-           (body_.op(right) == Op::Transpose && !is_invariant(right));
+    const NodeId left = body_.operand(core, 0);
+    return body_.op(left) == Op::Transpose ||
+           (body_.rank(core) == 2 && !is_invariant(left) && !is_invariant(body_.operand(core, 1)));
   }
 
   void find_sums() {

@@ -328,9 +328,10 @@ class Simplifier {
   SourceId source_;
 };
 
-bool is_large_outer_product(const Graph& graph, NodeId id) {
-  return graph.op(id) == Op::Matmul && graph.shape(graph.operand(id, 0)).back().identical(1) &&
-         std::ranges::all_of(graph.shape(id), [](Size side) { return side.hint() >= kLargeSide; });
+bool is_large_outer_product(const Graph& graph, const Node& node, const NodeIds& operands) {
+  const auto is_large = [](Size side) { return side.hint() >= kLargeSide; };
+  return node.op == Op::Matmul && graph.shape(operands[0]).back().identical(1) &&
+         std::ranges::all_of(graph.list(node.shape), is_large);
 }
 
 }  // namespace
@@ -339,7 +340,7 @@ Graph simplify(const Graph& graph, OuterProducts outer_products) {
   std::vector<bool> kept(graph.size(), outer_products == OuterProducts::Keep);
   for (const NodeId output : graph.outputs) kept[output] = true;
   return rebuild(graph, [&](Graph& to, const Node& node, NodeIds& operands, NodeId id) {
-    if (kept[id] && is_large_outer_product(graph, id)) return to.add(node, operands);
+    if (kept[id] && is_large_outer_product(to, node, operands)) return to.add(node, operands);
     return Simplifier(to, node.source).emit(node, std::move(operands));
   });
 }

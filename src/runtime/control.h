@@ -21,7 +21,7 @@ struct BoundControl {
   int workers = 1;
   /// The fewest rows that a tile can have with little loss.
   int64_t least_rows = 0;
-  /// Whether a tile leaves out the rows after its last live one. See `Control::gated`.
+  /// Whether a tile leaves out its idle rows. See `Control::gated`.
   bool skips_rows = false;
 
   /// Packed matrices; then the sums of each task but the first, which uses the results; then for

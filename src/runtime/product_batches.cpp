@@ -6,6 +6,7 @@
 #include "runtime/product_batches.h"
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <optional>
 
@@ -22,19 +23,22 @@ constexpr int64_t kBatchRows = 240;
 constexpr int64_t kWeightPerCopied = 4;
 
 /// A matrix with contiguous rows.
-class Rows {
- public:
+struct Rows {
   Rows(std::byte* memory, DType dtype, int64_t count, int64_t width)
-      : memory_(memory), dtype_(dtype), shape_{count, width, count}, strides_{width, 1, width} {}
+      : memory(memory), dtype(dtype), shape{count, width}, strides{width, 1} {}
 
-  View view() const { return {memory_, 0, dtype_, {shape_, 2}, {strides_, 2}}; }
-  View transposed() const { return {memory_, 0, dtype_, {shape_ + 1, 2}, {strides_ + 1, 2}}; }
+  View view() const { return {memory, 0, dtype, shape, strides}; }
+  Rows transposed() const {
+    Rows other = *this;
+    std::ranges::reverse(other.shape);
+    std::ranges::reverse(other.strides);
+    return other;
+  }
 
- private:
-  std::byte* memory_;
-  DType dtype_;
-  int64_t shape_[3];
-  int64_t strides_[3];
+  std::byte* memory;
+  DType dtype;
+  std::array<int64_t, 2> shape;
+  std::array<int64_t, 2> strides;
 };
 
 using Place = std::span<std::byte>;
@@ -122,9 +126,9 @@ void choose_batched_products(const Plan& body, const Control& control, BoundCont
       const int64_t room = round_up(std::min(kBatchRows, rows * bound.length) * bytes, kAlignment);
       return std::exchange(bound.worker_bytes, bound.worker_bytes + room);
     };
-    product->left_rows = reserve(height * size_of(left.dtype));
-    product->other_rows = reserve(row_bytes(other));
-    if (product->kind == Kind::Late) product->places = reserve(sizeof(Place));
+    product->left_offset = reserve(height * size_of(left.dtype));
+    product->other_offset = reserve(row_bytes(other));
+    if (product->kind == Kind::Late) product->places_offset = reserve(sizeof(Place));
     bound.batched.push_back(*product);
   }
 }
@@ -183,13 +187,13 @@ void ProductBatches::take_early(Batch& batch, Views operands) {
     const int64_t strides[] = {control_.reverse ? -stride : stride, left.strides[0],
                                left.strides[1]};
     copy(*frame_.plan.backend, {left.base, left.offset, left.dtype, shape, strides},
-         frame_.arena + product.left_rows);
+         frame_.arena + product.left_offset);
     times_weight(product, turns * batch.rows);
     batch.first_turn = turn_;
     batch.turns = turns;
   }
   const int64_t row = (turn_ - batch.first_turn) * batch.rows;
-  std::copy_n(frame_.arena + product.other_rows + row * row_bytes(out),
+  std::copy_n(frame_.arena + product.other_offset + row * row_bytes(out),
               out.shape[0] * row_bytes(out), out.bytes());
 }
 
@@ -205,12 +209,13 @@ void ProductBatches::put_off(Batch& batch, Views operands) {
   if (summed) {
     const int64_t shape[] = {left.shape[1], left.shape[0]};
     const int64_t strides[] = {left.strides[1], left.strides[0]};
-    append({left.base, left.offset, left.dtype, shape, strides}, product.left_rows);
-    append(operands[1], product.other_rows);
+    append({left.base, left.offset, left.dtype, shape, strides}, product.left_offset);
+    append(operands[1], product.other_offset);
   } else {
-    append(left, product.left_rows);
-    std::construct_at(reinterpret_cast<Place*>(frame_.arena + product.places) + batch.turns++,
-                      operands[2].bytes(), rows * row_bytes(operands[2]));
+    append(left, product.left_offset);
+    std::construct_at(
+        reinterpret_cast<Place*>(frame_.arena + product.places_offset) + batch.turns++,
+        operands[2].bytes(), rows * row_bytes(operands[2]));
   }
   batch.rows += rows;
 }
@@ -221,8 +226,8 @@ void ProductBatches::settle(Batch& batch) {
   if (rows == 0) return;
   if (product.kind == Kind::Late) {
     times_weight(product, rows);
-    const std::byte* next = frame_.arena + product.other_rows;
-    const auto* places = reinterpret_cast<const Place*>(frame_.arena + product.places);
+    const std::byte* next = frame_.arena + product.other_offset;
+    const auto* places = reinterpret_cast<const Place*>(frame_.arena + product.places_offset);
     for (const Place place : std::span(places, std::exchange(batch.turns, 0))) {
       std::copy_n(next, place.size(), place.data());
       next += place.size();
@@ -231,17 +236,18 @@ void ProductBatches::settle(Batch& batch) {
   }
   const View left = operand(product, 0);
   const View right = operand(product, 1);
-  const Rows lefts(frame_.arena + product.left_rows, left.dtype, rows, left.shape[0]);
-  const Rows rights(frame_.arena + product.other_rows, right.dtype, rows, right.shape[1]);
-  const View operands[] = {lefts.transposed(), rights.view(), operand(product, 2)};
+  const Rows lefts(frame_.arena + product.left_offset, left.dtype, rows, left.shape[0]);
+  const Rows rights(frame_.arena + product.other_offset, right.dtype, rows, right.shape[1]);
+  const Rows columns = lefts.transposed();
+  const View operands[] = {columns.view(), rights.view(), operand(product, 2)};
   frame_.accumulate(frame_.plan.steps[product.step], {}, operands, batch.total);
 }
 
 void ProductBatches::times_weight(const BatchedProduct& product, int64_t rows) const {
   const View weight = operand(product, 1);
-  const Rows lefts(frame_.arena + product.left_rows, operand(product, 0).dtype, rows,
+  const Rows lefts(frame_.arena + product.left_offset, operand(product, 0).dtype, rows,
                    weight.shape[0]);
-  const Rows results(frame_.arena + product.other_rows, operand(product, 2).dtype, rows,
+  const Rows results(frame_.arena + product.other_offset, operand(product, 2).dtype, rows,
                      weight.shape[1]);
   const View operands[] = {lefts.view(), weight, results.view()};
   frame_.compute(frame_.plan.steps[product.step], {}, operands);

@@ -24,10 +24,10 @@ struct BatchedProduct {
   uint32_t index;
   /// In a worker's memory: room for the rows of the left operand, and for those of the result or,
   /// if it is summed, of the right operand.
-  int64_t left_rows = 0;
-  int64_t other_rows = 0;
+  int64_t left_offset = 0;
+  int64_t other_offset = 0;
   /// For a late one, room to note where each turn's rows belong.
-  int64_t places = 0;
+  int64_t places_offset = 0;
 
   bool is_term_of(uint32_t result) const { return kind == Kind::Summed && index == result; }
 };

@@ -223,8 +223,8 @@ class Pass {
     }
   }
 
-  /// Ends the tile at its last live row, and does for the rest what the body would have. False if
-  /// no row is left.
+  /// Ends the tile after its live rows, which come first, and does for the rest what the masked
+  /// body would have. False if no row is left.
   bool narrow_to_live_rows() {
     const int64_t start = turn_.tile * bound_.rows;
     const int64_t rows = std::min(bound_.rows, bound_.extent - start);

@@ -4,6 +4,8 @@ The oracle is the same cell in an eager Python loop. The sizes leave some steps 
 full batch of products.
 """
 
+import re
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -79,6 +81,20 @@ def test_a_state_that_is_a_vector(cell, reverse):
     values = operands(250, INPUTS)
     compiled = sp.jit(gradient_by(sp.scan, cell, reverse))
     close(compiled(values), gradient_by(python_scan, cell, reverse)(values))
+
+
+@pytest.mark.parametrize("cell", [by_rows, by_columns])
+def test_a_batch_that_is_known_to_be_one(cell):
+    def loss(operands, scan=sp.scan):
+        w, u, xs = operands
+        start = sp.zeros((1, WIDTH), xs.dtype)
+        return scan(lambda h, x: (cell(w, u, h, x), h), start, xs, reverse=False)[0].sum()
+
+    values = operands(9, 1, INPUTS)
+    gradient = sp.jit(sp.grad(loss))
+    close(gradient(values), sp.grad(lambda values: loss(values, python_scan))(values))
+    # A sum of products can be batched, where a multiplication and an addition cannot.
+    assert not re.search(rf"multiply .*\[{WIDTH}, {WIDTH}\]", gradient.graph(values))
 
 
 def test_a_strided_sequence_and_weights_of_another_type():

@@ -365,7 +365,7 @@ void multiply_in_short_stretches(const MatmulKernels& kernels, const Product& pr
     const Product block = product.block({0, product.rows}, pieces[task]);
     for (int64_t k = 0; k < block.depth; k += step) {
       Panel panel = first_panel(block.left.from(0, k), block.out, block.rows,
-                                std::min(step, block.depth - k), k > 0);
+                                std::min(step, block.depth - k), block.adds || k > 0);
       multiply_band(kernels, panel, {block.right.from(k, 0).data, block.right.row_stride},
                     block.columns, bytes);
     }

@@ -36,7 +36,7 @@ struct Product {
   int64_t rows;
   int64_t depth;
   int64_t columns;
-  /// Whether to add to `out`. Only `multiply_blocked` can.
+  /// Whether to add to `out`. Only the methods that use panels can.
   bool adds = false;
 
   /// The same sums, with the operands' roles exchanged.
