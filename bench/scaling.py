@@ -115,7 +115,9 @@ def shares_of_peak() -> Iterator[Line]:
         [times] = time_in_turn(program)
         rate, peak = report["total"]["flops"] / median(times), report["machine"]["peak_flops"]
         detail = f"{rate / 1e9:.0f} of {peak / 1e9:.0f} GFLOP/s"
-        target = None if least is None else Target(">=", least)
+        is_busy = report["machine"]["was_busy"]
+        detail += ", but the peak was measured on a busy machine" if is_busy else ""
+        target = None if least is None or is_busy else Target(">=", least)
         yield Line(f"{name}: share of the peak", 100 * rate / peak, "%", target, detail)
 
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks what `.ci/run` has no time for: each way to install the last commit, and other machines.
-# It needs Debian 12. Each step builds from nothing, in a folder outside the checkout.
+# It needs Debian 12. Each step builds in a new folder outside the checkout, with ccache if it is there.
 #
 # Usage: check_release.sh [STEP...]; all of them by default.
 #   wheel    A wheel runs the README's first example, and loads no Highway or fmt of the system's
@@ -91,7 +91,7 @@ test_kernels() {
 }
 
 check_highway() {
-  [ -d conda ] || micromamba create -y -q -p "$PWD/conda" -c conda-forge libhwy
+  micromamba create -y -q -p "$PWD/conda" -c conda-forge libhwy
   basename conda/conda-meta/libhwy-*.json .json
   test_kernels -Dhwy_DIR="$PWD/conda/lib/cmake/hwy"
 }
@@ -104,15 +104,13 @@ check_clang() {
 check_aarch64() {
   "$install_packages" g++-aarch64-linux-gnu qemu-user
   # Unpacked here, since installing them would add an architecture to the system.
-  if [ ! -d root ]; then
-    mkdir -p lists/partial
-    local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
-      -o Dir::State::Lists="$PWD/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$PWD")
-    "${apt[@]}" update
-    "${apt[@]}" download libhwy1 libhwy-dev libfmt9 libfmt-dev libgtest-dev libgmock-dev \
-      nlohmann-json3-dev libxxhash-dev
-    for package in ./*.deb; do dpkg-deb --extract "$package" root; done
-  fi
+  mkdir -p lists/partial
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o Dir::State::Lists="$PWD/lists" -o Dir::State::Status=/dev/null -o Dir::Cache="$PWD")
+  "${apt[@]}" update
+  "${apt[@]}" download libhwy1 libhwy-dev libfmt9 libfmt-dev libgtest-dev libgmock-dev \
+    nlohmann-json3-dev libxxhash-dev
+  for package in ./*.deb; do dpkg-deb --extract "$package" root; done
   # qemu 7.2 itself aborts when the child of a fork starts a thread.
   GTEST_FILTER='-Fork.*' test_kernels -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
     -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_PREFIX_PATH="$PWD/root/usr" \
@@ -136,7 +134,8 @@ git -C "$source" checkout -q -B checked FETCH_HEAD
 
 for step in "$@"; do
   echo "=== $step (at $SECONDS s)"
-  mkdir -p "$work/$step"
+  rm -rf --one-file-system "${work:?}/$step"
+  mkdir "$work/$step"
   cd "$work/$step"
   "check_$step"
 done

@@ -61,6 +61,7 @@ def load_steppe() -> Library:
 def load_torch() -> Library:
     torch = import_module("torch")
     import_module("with_torch").keep_freed_memory()
+    torch.set_flush_denormal(True)  # Before its threads start, so that they inherit it.
     default = torch.get_num_threads()
 
     def scan(body: Callable[..., Any], carry: Any, xs: Any) -> Any:

@@ -7,7 +7,6 @@ def test_the_pytorch_page_runs(tmp_path):
     given = {
         "steppe.torch.jit(model)": """
             import torch
-            import torch.nn.functional as F
             model, x, y = torch.nn.Linear(4, 3), torch.ones(2, 4), torch.tensor([0, 2])
             optimizer = torch.optim.SGD(model.parameters())
         """,
