@@ -2,6 +2,7 @@
 
 import pickle
 import tempfile
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -98,7 +99,7 @@ def _with_gradient(module: nn.Module, pick: Callable[[Any], sp.Array]) -> Callab
     )
 
 
-_recurrent = _with_gradient(nn.LSTM(8, 24), lambda result: result[0])
+_recurrent = _with_gradient(nn.LSTM(8, 64), lambda result: result[0])
 _convolution = _with_gradient(
     nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.Tanh(), nn.Conv2d(16, 16, 3, padding=1)),
     lambda result: result,
@@ -126,16 +127,25 @@ class Trainer:
             nn.Embedding(50, 32), nn.Dropout(0.1), nn.Linear(32, 64), nn.ReLU(), nn.Linear(64, 50)
         )
         optimizer = optim.AdamW(self.model.parameters(), clip_norm=1)
-        self.step = sp.jit(
-            lambda ids: optimizer.minimize(lambda: F.cross_entropy(self.model(ids), ids))
-        )
+        count = sp.Variable(sp.zeros((), sp.int64))
+
+        def step(ids: sp.Array) -> tuple[sp.Array, sp.Array]:
+            count.assign(count + 1)
+            return optimizer.minimize(lambda: F.cross_entropy(self.model(ids), ids)), count.value
+
+        self.step = sp.jit(step)
+        self.recent_counts: deque[int] = deque(maxlen=100)
 
 
 _trainer = Trainer()
 
 
 def shared_training(rng: Rng) -> None:
-    assert 0 <= float(_trainer.step(rng.integers(50, size=size(rng, 5000)))) < 10
+    loss, count = _trainer.step(rng.integers(50, size=size(rng, 5000)))
+    assert 0 <= float(loss) < 10
+    # Two steps with one count would mean that an update was lost.
+    _trainer.recent_counts.append(number := int(count))
+    assert _trainer.recent_counts.count(number) <= 1
 
 
 def new_function(rng: Rng) -> None:

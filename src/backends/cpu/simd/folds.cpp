@@ -78,16 +78,13 @@ class Folds {
 
   /// So many elements were not just computed, and are likely to come from a far cache.
   static constexpr size_t kStreamed = 4096;
-  static constexpr size_t kAheadBytes = 2048;
+  static constexpr int64_t kAheadBytes = 2048;
 
   /// Asks for the four vectors that a later turn will load.
   static HWY_INLINE void prefetch_turn(const T* now) {
 #pragma GCC unroll 4
-    for (size_t line = 0; line < 4 * sizeof(V); line += 64) {
-      // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
-      __builtin_prefetch(
-          reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(now) + kAheadBytes + line));
-    }
+    for (int64_t line = 0; line < int64_t{4 * sizeof(V)}; line += 64)
+      prefetch(now, kAheadBytes + line);
   }
 
   static constexpr T identity() {

@@ -14,7 +14,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
@@ -42,6 +41,12 @@ inline constexpr bool kIsFloat = std::is_floating_point_v<TFromD<D>>;
 template <class D>
 inline constexpr bool kHasMasks =
     !HWY_IS_ASAN && (HWY_TARGET == HWY_AVX3 || (HWY_TARGET == HWY_AVX2 && sizeof(TFromD<D>) >= 4));
+
+/// Asks for the cache line `bytes` from `place`, which need not exist.
+HWY_INLINE void prefetch(const void* place, int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + bytes));
+}
 
 /// Reads fewer elements than a vector holds; the other lanes are zero.
 template <class D>
