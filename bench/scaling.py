@@ -103,13 +103,14 @@ def ten_times(build: Builder) -> Iterator[Line]:
 
 
 def shares_of_peak() -> Iterator[Line]:
-    for name, build, least in [
+    cases: list[tuple[str, Builder, int | None]] = [
         ("tabular", tabular, None),
         ("lstm", lstm, None),
         ("qa", requests, 90),
         ("lm", lm, 85),
         ("hmm", hmm, None),
-    ]:
+    ]
+    for name, build, least in cases:
         program = build()
         report = profiled(program)
         [times] = time_in_turn(program)

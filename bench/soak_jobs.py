@@ -133,7 +133,7 @@ class Trainer:
             count.assign(count + 1)
             return optimizer.minimize(lambda: F.cross_entropy(self.model(ids), ids)), count.value
 
-        self.step = sp.jit(step)
+        self.step: Callable[..., tuple[sp.Array, sp.Array]] = sp.jit(step)
         self.recent_counts: deque[int] = deque(maxlen=100)
 
 

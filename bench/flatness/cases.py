@@ -26,16 +26,15 @@ results: dict[str, dict[str, Times]] = {}
 
 
 def measure_first_calls(sweep: Sweep, libraries: list[str]) -> dict[str, Times]:
-    """Only the least time of each, since neighbours are far apart in time."""
     # The first point comes twice. Its first call compiles, which no other has to in Steppe.
     points = sweep.points()[:1] + sweep.points()
     times: dict[str, Times] = {name: {} for name in libraries}
-    for turn, name in itertools.product(range(ROUNDS), libraries):
+    for turn, name in itertools.product(range(TURNS), libraries):
         if name != "jax" or turn == 0:
             some = points[2:][:JAX_FIRST_CALLS] if name == "jax" else points
             taken = in_fresh_process(time_first_calls, name, some, sweep.compiled, library=name)
-            for point, time in zip(some, taken):
-                times[name][point] = [min([time, *times[name].get(point, [])])]
+            for point, time in dict(zip(some, taken)).items():
+                times[name].setdefault(point, []).append(time)
     return times
 
 
