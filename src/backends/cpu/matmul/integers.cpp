@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <array>
+#include <iterator>
+#include <numeric>
 
 #include "backends/cpu/highway.h"
 #include "backends/cpu/matmul/methods.h"
@@ -48,7 +50,10 @@ class Dot {
   }
   HWY_INLINE uint64_t total() const {
     const auto both = BitCast(D(), Add(crossed_, Reverse2(Halves(), crossed_)));
-    return GetLane(SumOfLanes(D(), Add(low_, hn::ShiftLeft<32>(both))));
+    // Not `SumOfLanes`, which AVX-512's header writes with signed additions that must not wrap.
+    HWY_ALIGN uint64_t lanes[hn::MaxLanes(D())];
+    Store(Add(low_, hn::ShiftLeft<32>(both)), D(), lanes);
+    return std::accumulate(std::begin(lanes), std::end(lanes), uint64_t{0});
   }
 
  private:
