@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "base/fail.h"
 
@@ -81,16 +82,21 @@ int BlockCache::class_of(int64_t bytes) {
   return (doubling - 1) * kClassesPerDoubling + static_cast<int>(bytes / step);
 }
 
-BlockCache::Block BlockCache::take(int64_t bytes, Tenure tenure) {
+BlockCache::Block BlockCache::take(int64_t bytes, Tenure tenure, Clock::time_point now) {
   if (bytes > memory_bytes_ - live_) {
     fail<MemoryError>("allocate", "{} do not fit in memory: this process may use {} and holds {}",
                       in_gibibytes(bytes), in_gibibytes(memory_bytes_), in_gibibytes(live_));
   }
   const Block block = find_or_map(bytes, tenure);
   live_ += block.bytes;
+  if (now >= period_end_) {
+    earlier_peak_ = std::exchange(peak_, 0);
+    period_end_ = now + kPeriod;
+  }
   peak_ = std::max(peak_, live_);
+  const int64_t peak = std::max(peak_, earlier_peak_);
   // A new block has no pages yet, so the old ones leave before it costs anything.
-  shrink_to(std::min(peak_ + std::max(peak_ / 4, kLeastSlack), memory_bytes_) - live_);
+  shrink_to(std::min(peak + std::max(peak / 4, kLeastSlack), memory_bytes_) - live_);
   return block;
 }
 

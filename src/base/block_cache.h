@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <chrono>
 #include <cstdint>
 
 #include "base/allocator.h"
@@ -21,15 +22,19 @@ inline constexpr bool kExactBlocks = false;
 /// Maps large blocks and keeps freed ones for reuse. Not thread-safe.
 ///
 /// Live and cached bytes together stay within a quarter (or `kLeastSlack`) above the most that were
-/// ever live, so a stream of different sizes levels off at the largest. The longest unused go
-/// first.
+/// lately live, so a stream of different sizes levels off at the largest, and a rare burst is not
+/// paid for ever after. The longest unused go first.
 class BlockCache {
  public:
   /// Below glibc's 128 KiB, from which `malloc` maps and unmaps on every call.
   static constexpr int64_t kLeastBytes = 64 << 10;
   /// Lets a small program keep all its sizes, at a quarter of the footprint of importing NumPy.
   static constexpr int64_t kLeastSlack = 8 << 20;
+  /// A peak counts for the rest of its period and for the next. Faulting its pages in again takes
+  /// a small part of one.
+  static constexpr std::chrono::seconds kPeriod{60};
 
+  using Clock = std::chrono::steady_clock;
   struct Block {
     void* data;
     int64_t bytes;
@@ -41,7 +46,7 @@ class BlockCache {
   BlockCache& operator=(const BlockCache&) = delete;
 
   /// A block of at least `bytes`, which is at least `kLeastBytes`. Throws MemoryError.
-  Block take(int64_t bytes, Tenure tenure = Tenure::Lasting);
+  Block take(int64_t bytes, Tenure tenure = Tenure::Lasting, Clock::time_point now = Clock::now());
   void give_back(Block block);
 
   MemoryUse use() const { return {live_, cached_}; }
@@ -71,7 +76,9 @@ class BlockCache {
   const int64_t memory_bytes_;
   const int64_t most_cached_;
   int64_t live_ = 0;
+  Clock::time_point period_end_;
   int64_t peak_ = 0;
+  int64_t earlier_peak_ = 0;
   int64_t cached_ = 0;
   uint64_t clock_ = 0;
   std::array<Shelf, size_t{64} * kClassesPerDoubling> shelves_;

@@ -1,7 +1,8 @@
 #include "transforms/repeats.h"
 
+#include <algorithm>
 #include <chrono>
-#include <unordered_set>
+#include <vector>
 
 #include "base/fail.h"
 #include "base/place.h"
@@ -15,16 +16,18 @@ using events::Repeat;
 /// The code compiled so far, each with the line that called it.
 class CompiledCode {
  public:
-  bool contains(uint64_t key) const { return keys_.contains(key); }
+  bool contains(uint64_t key) const { return std::ranges::binary_search(keys_, key); }
   void add(uint64_t key) {
+    if (contains(key)) return;
     if (keys_.size() >= kMaxKeys) keys_.clear();
-    keys_.insert(key);
+    keys_.insert(std::ranges::lower_bound(keys_, key), key);
   }
 
  private:
   // Far more functions than one program has; only code generated without end gets here.
   static constexpr size_t kMaxKeys = 1 << 14;
-  std::unordered_set<uint64_t> keys_;
+  // Sorted. A set's nodes would lie among each compile's temporaries, and keep their pages in use.
+  std::vector<uint64_t> keys_;
 };
 
 thread_local int forbidding_scopes = 0;

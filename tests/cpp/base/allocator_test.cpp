@@ -98,6 +98,19 @@ TEST_F(Recycling, AThousandSizesLevelOffAtTheLargest) {
   EXPECT_EQ(cache.use().live_bytes, 0);
 }
 
+TEST_F(Recycling, ABurstIsReleasedAfterAWholePeriodWithoutIt) {
+  BlockCache cache(int64_t{64} << 30);
+  const auto cached_after = [&](int64_t bytes, int periods) {
+    const auto now = BlockCache::Clock::time_point() + periods * BlockCache::kPeriod;
+    cache.give_back(cache.take(bytes, Tenure::Lasting, now));
+    return cache.use().cached_bytes;
+  };
+  cached_after(128 * kMebibyte, 0);
+  // Idleness alone forgets nothing, so a server's next request finds its blocks.
+  EXPECT_EQ(cached_after(kMebibyte, 100), 129 * kMebibyte);
+  EXPECT_EQ(cached_after(kMebibyte, 101), kMebibyte);
+}
+
 TEST_F(Recycling, KeepsAtMostAQuarterOfMemory) {
   BlockCache cache(40 * kMebibyte);
   std::vector<BlockCache::Block> blocks(30);
