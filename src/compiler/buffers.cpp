@@ -48,7 +48,9 @@ class BufferPlacer {
       for (const Operand& input : plan_.inputs(plan_.steps[at])) {
         if (input.is_position) continue;
         last_use_[base_[input.node]] = at;
-        if (plan_.steps[at].program == kNone || !lines_up(input.node))
+        // A tile's rows are the same elements under any reshape, but its columns are not.
+        const bool moves = input.tile_axis > 0 && base_[input.node] != input.node;
+        if (plan_.steps[at].program == kNone || !lines_up(input.node) || moves)
           after_shared_use_[base_[input.node]] = at + 1;
       }
     }
@@ -166,6 +168,7 @@ class BufferPlacer {
             storage.last_step < region.end && output.role == TileRole::Sliced) {
           storage.kind = Kind::TileLocal;
           storage.holds_tile = true;
+          if (storage.node == output.node) storage.holds_columns = output.tile_axis == 1;
         }
       }
     }

@@ -138,7 +138,10 @@ Plan compile_graph(Graph graph, const Backend& backend, const CompileOptions& op
   compile_bodies(plan, options.check_finite);
   if (backend.wants_fusion() && !accelerated) {
     const bool tiled = owner != nullptr && owner->op == Op::Scan && tile_loop(plan, *owner);
-    if (!tiled) find_regions(plan);
+    if (!tiled) {
+      find_regions(plan);
+      find_column_regions(plan);
+    }
     if (!options.unwritten_variables.empty()) find_weights(plan, options.unwritten_variables);
   }
   place_buffers(plan, options.updates);

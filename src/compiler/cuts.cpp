@@ -1,6 +1,7 @@
 #include "compiler/cuts.h"
 
 #include <algorithm>
+#include <ranges>
 
 namespace steppe {
 namespace {
@@ -8,10 +9,11 @@ namespace {
 // Bounds the work for each operand, which keeps the passes linear.
 constexpr int kMaxViewsFollowed = 8;
 
+bool is_real(Size size) { return !size.identical(1); }
+
 /// A reshape keeps a cut that is on the first axis of any size, if the new one divides alike.
 std::optional<int> reshaped_axis(const Graph& graph, const Shape& from, int axis, const Shape& to,
                                  Size extent) {
-  const auto is_real = [](Size size) { return !size.identical(1); };
   const auto* first = std::ranges::find_if(to, is_real);
   const bool kept = std::ranges::find_if(from, is_real) == &from[axis] && first != to.end() &&
                     divides_into(graph, *first, extent);
@@ -40,6 +42,26 @@ std::optional<int> follow_views(const Graph& graph, NodeId id, Size extent, int 
     default:
       return reshaped_axis(graph, from, *axis, to, extent);
   }
+}
+
+/// The same axis after a reshape that only adds or drops axes of size 1.
+std::optional<int> squeezed_axis(const Shape& from, int axis, const Shape& to) {
+  auto before = from | std::views::filter(is_real);
+  auto after = to | std::views::filter(is_real);
+  if (!std::ranges::equal(before, after, &Size::identical)) return std::nullopt;
+  const auto position = std::count_if(from.begin(), from.begin() + axis, is_real);
+  return static_cast<int>(std::next(after.begin(), position).base() - to.begin());
+}
+
+std::optional<int> follow_broadcasts(const Graph& graph, NodeId id, int base_axis, int depth) {
+  if (!is_view(graph.op(id))) return base_axis;
+  const NodeId operand = graph.operand(id, 0);
+  const auto axis =
+      depth > 0 ? follow_broadcasts(graph, operand, base_axis, depth - 1) : std::nullopt;
+  if (!axis) return std::nullopt;
+  if (graph.op(id) == Op::Broadcast) return *axis + graph.rank(id) - graph.rank(operand);
+  if (graph.op(id) != Op::Reshape) return std::nullopt;
+  return squeezed_axis(graph.shape(operand), *axis, graph.shape(id));
 }
 
 std::optional<Stack> stack_of(const Graph& graph, const Shape& shape) {
@@ -130,6 +152,10 @@ bool divides_into(const Graph& graph, Size size, Size extent) {
 
 std::optional<int> tiled_axis(const Graph& graph, NodeId id, Size extent) {
   return follow_views(graph, id, extent, kMaxViewsFollowed);
+}
+
+std::optional<int> axis_in_view(const Graph& graph, NodeId id, int base_axis) {
+  return follow_broadcasts(graph, id, base_axis, kMaxViewsFollowed);
 }
 
 bool makes_large_matrices(const Graph& graph, NodeId id) {

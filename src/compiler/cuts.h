@@ -8,6 +8,9 @@
 // or what a loop stacks along the second.
 namespace steppe {
 
+/// Bounds the work for each step, which keeps the passes linear.
+inline constexpr size_t kMaxRegionSteps = 64;
+
 /// One way of tiling a step.
 struct Cut {
   static constexpr int kWhole = -1;
@@ -33,6 +36,10 @@ bool divides_into(const Graph& graph, Size size, Size extent);
 /// For a node whose base is cut into tiles of `extent`: its axis along which each tile holds its
 /// own share, if there is one.
 std::optional<int> tiled_axis(const Graph& graph, NodeId id, Size extent);
+
+/// The axis of a node that is `base_axis` of its base, if broadcasts and axes of size 1 are all
+/// that part the two.
+std::optional<int> axis_in_view(const Graph& graph, NodeId id, int base_axis);
 
 /// How a value of three or more axes is a stack of matrices. See `Region`.
 struct Stack {

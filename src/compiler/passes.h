@@ -56,6 +56,9 @@ void defer_commits(Plan& plan, const std::vector<Update>& updates);
 /// Fills `regions`, reordering steps to make them long, and gives their operands roles.
 void find_regions(Plan& plan);
 
+/// Adds regions that are cut along the second axis, of steps that those of rows have left out.
+void find_column_regions(Plan& plan);
+
 /// For the body of a Scan, in place of `find_regions`: if all of it is independent along the first
 /// axis of its carries, gives every operand a role, fills `loop_tile`, and returns true.
 bool tile_loop(Plan& plan, const Control& control);

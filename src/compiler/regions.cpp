@@ -20,8 +20,7 @@
 namespace steppe {
 namespace {
 
-// These bound the work for each step, which keeps the pass linear.
-constexpr size_t kMaxRegionSteps = 64;
+// Bounds the work for each step, which keeps the pass linear.
 constexpr size_t kMaxStepsPassedOver = 24;
 
 double hinted_bytes(const Graph& graph, NodeId id) {

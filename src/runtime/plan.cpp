@@ -24,7 +24,7 @@ class PlanPrinter {
       if (before_region && at == region->begin) {
         const Shape& extent = graph_.list(region->extent);
         const std::string rows = extent.size() > 1 ? " by " + sizes.describe(extent[1]) : "";
-        open("tile " + sizes.describe(extent[0]) + rows);
+        open((region->by_columns ? "tile columns " : "tile ") + sizes.describe(extent[0]) + rows);
       }
       if (at == plan_.first_commit) open("commit");
       print_step(plan_.steps[at]);

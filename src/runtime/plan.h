@@ -65,6 +65,8 @@ struct Region {
   uint32_t end;
   /// A list of one size, or for stacks of two: the number of matrices, and of rows in each.
   ListId extent;
+  /// Whether the extent is the second axis of block programs that reduce their first.
+  bool by_columns = false;
 };
 
 /// A loop's body that is one region, so that a tile can be taken through every step of the loop.
@@ -100,6 +102,8 @@ struct Storage {
   uint32_t donor = kNone;
   /// When tiled, it starts at the current tile's first row and not at the array's.
   bool holds_tile = false;
+  /// For a tile-local one: whether it is cut along its second axis, as what a loop stacks is.
+  bool holds_columns = false;
 };
 
 /// A compiled graph, for any sizes that pass its guards. Immutable once compiled.

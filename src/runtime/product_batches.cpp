@@ -59,8 +59,9 @@ void copy(const Backend& backend, const View& from, std::byte* to) {
 std::vector<bool> untiled_steps(const Plan& body, const Binding& binding) {
   std::vector<bool> untiled(body.steps.size(), true);
   for (size_t at = 0; at < body.regions.size(); ++at) {
-    const auto [begin, end, extent] = body.regions[at];
-    if (binding.tiling(at)) std::fill(untiled.begin() + begin, untiled.begin() + end, false);
+    const Region& region = body.regions[at];
+    if (binding.tiling(at))
+      std::fill(untiled.begin() + region.begin, untiled.begin() + region.end, false);
   }
   return untiled;
 }

@@ -27,7 +27,7 @@ Tile::Narrowed Tile::narrow(const Step& step) {
     }
   }
   if (step.program == kNone || operands.back().role == TileRole::Whole) return {domain, views_};
-  if (!matrix_) return {narrowed(domain, 0), views_};
+  if (!matrix_) return {narrowed(domain, operands.back().tile_axis), views_};
   shapes_.push_back(rows_);
   shapes_.push_back(domain.back());
   return {{shapes_.end() - 2, 2}, views_};
@@ -57,16 +57,15 @@ bool Tile::place(const Operand& operand, View& view) {
   const Storage& storage = frame_.plan.storages[id];
   const bool is_local = storage.kind == Storage::Kind::TileLocal;
   view.base = is_local ? scratch_ + frame_.binding.offset(id) : frame_.base(id);
-  if (is_local && is_stacked(frame_.plan.graph, storage.node))
-    close_up_steps(view, frame_.binding.view(storage.node).strides[0]);
+  if (storage.holds_columns) close_up_rows(view, frame_.binding.view(storage.node).strides[0]);
   return storage.holds_tile;
 }
 
-/// What a loop stacks has only the tile's rows in each step, so its steps lie closer together.
-void Tile::close_up_steps(View& view, int64_t step_elements) {
-  if (step_elements == 0) return;
+/// Each row of the storage has only the tile's columns, so its rows lie closer together.
+void Tile::close_up_rows(View& view, int64_t row_elements) {
+  if (row_elements == 0) return;
   const auto closed = [&](int64_t distance) {
-    return distance / step_elements * (step_elements / extent_ * room_) + distance % step_elements;
+    return distance / row_elements * (row_elements / extent_ * room_) + distance % row_elements;
   };
   for (const int64_t stride : view.strides) shapes_.push_back(closed(stride));
   view.strides = {shapes_.end() - view.rank(), shapes_.end()};

@@ -42,7 +42,7 @@ class Tile {
   void load_views(const Step& step);
   /// Returns whether its memory starts at the tile.
   bool place(const Operand& operand, View& view);
-  void close_up_steps(View& view, int64_t step_elements);
+  void close_up_rows(View& view, int64_t row_elements);
   void narrow_to_matrix(View& view, bool holds_tile, bool all_rows);
   void narrow_axis(View& view, int axis, bool holds_tile);
   DimSpan narrowed(DimSpan shape, int axis);

@@ -30,6 +30,9 @@ constexpr int64_t kMaxTilesPerTask = 64;
 // Each tile writes and adds a whole set of partial sums, which should be a small part of its work.
 constexpr double kBytesPerAccumulated = 4;
 constexpr int64_t kMaxAccumulatorBytes = int64_t{8} << 20;
+// Elements of a row in a tile of columns. Kernels would copy shorter pieces together first.
+constexpr int64_t kLeastPiece = 384;
+constexpr int64_t kWholeVectors = 16;
 // Some microseconds of work.
 constexpr double kLeastMatrixBytes = 1 << 14;
 
@@ -46,6 +49,12 @@ double distinct_bytes(const View& view) {
     if (view.strides[axis] != 0) bytes *= static_cast<double>(view.shape[axis]);
   }
   return bytes;
+}
+
+/// Whether there are several tiles of `rows`, and no thread has much more than its share.
+bool is_balanced(int64_t extent, int64_t rows, int threads) {
+  const int64_t busiest = ceil_div(ceil_div(extent, rows), threads) * rows;
+  return rows < extent && 4 * busiest * threads <= 5 * extent;
 }
 
 /// The share of the extent in a tile, or 0 if the region is better not tiled.
@@ -71,9 +80,22 @@ int64_t choose_rows(const Footprint& footprint, int64_t extent, int threads) {
   if (tiles >= 4 * kTasksPerThread * threads && rows >= kRowMultiple) {
     rows -= rows % kRowMultiple;
   }
-  const int64_t busiest = ceil_div(ceil_div(extent, rows), threads) * rows;
-  const bool balanced = 4 * busiest * threads <= 5 * extent;
-  return rows >= least && rows < extent && balanced ? rows : 0;
+  return rows >= least && is_balanced(extent, rows, threads) ? rows : 0;
+}
+
+/// The same for a region of columns, whose tile is a piece of every row.
+int64_t choose_columns(const Footprint& footprint, DimSpan domain, int threads) {
+  const auto budget = static_cast<double>(tile_bytes());
+  if (footprint.streamed < budget || footprint.reused < footprint.streamed / 16) return 0;
+  const int64_t extent = domain[1];
+  const int64_t inner = std::max<int64_t>(element_count(domain.subspan(2)), 1);
+  const double column_bytes = footprint.streamed / static_cast<double>(extent);
+  const int64_t least = ceil_div(kLeastPiece, inner);
+  const int64_t wanted = std::max(static_cast<int64_t>(budget / column_bytes), 2 * least - 1);
+  if (static_cast<double>(wanted) * column_bytes > 8 * budget) return 0;
+  const int64_t tiles = round_up(ceil_div(extent, wanted), threads);
+  const int64_t columns = round_up(ceil_div(extent, tiles), ceil_div(kWholeVectors, inner));
+  return columns >= least && is_balanced(extent, columns, threads) ? columns : 0;
 }
 
 bool is_loop(const Plan& plan, uint32_t step) {
@@ -275,8 +297,10 @@ std::optional<Tiling> choose_tiling(const Plan& plan, const Binding& binding, co
   }
   const bool has_loops = std::ranges::any_of(std::views::iota(region.begin, region.end),
                                              [&](uint32_t at) { return is_loop(plan, at); });
+  const DimSpan domain = binding.list(plan.steps[region.begin].domain);
   const int64_t rows = has_loops ? choose_loop_rows(plan, binding, region, footprint, threads)
-                                 : choose_rows(footprint, extent, threads);
+                       : region.by_columns ? choose_columns(footprint, domain, threads)
+                                           : choose_rows(footprint, extent, threads);
   if (rows == 0) return std::nullopt;
 
   Tiling tiling{extent, rows, ceil_div(extent, rows), 0, threads};
