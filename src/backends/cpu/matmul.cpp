@@ -18,6 +18,7 @@ namespace {
 
 /// A slice this deep takes about ten times as long as adding its result to the others.
 constexpr int64_t kMinSliceDepth = 128;
+constexpr int64_t kMinSharedSide = 192;
 /// The cost of choosing a method and calling its kernel, about 40 ns, in `Product::work`'s units.
 constexpr double kCallWork = 2048;
 /// Arithmetic in int64 takes this many times as long as `Product::work` assumes.
@@ -50,13 +51,20 @@ Method thin_method(const MatmulKernels& kernels, const Product& product) {
   return is_large || right.dtype != out.dtype ? &multiply_by_axpys : nullptr;
 }
 
+/// Whether each thread's part of the result would be so wide that packing costs less than slices.
+bool is_wide(const Product& product) {
+  return product.rows * product.columns >= kMinSharedSide * kMinSharedSide * available_threads();
+}
+
 /// The slices into which threads should divide the depth, or 1 if they should divide the result.
 int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product, Method method) {
   if (product.depth < 2 * kMinSliceDepth) return 1;
   // Slices of a row-major matrix are contiguous, and slices of a small result read nothing twice.
   const int64_t side = std::max(product.rows, product.columns);
+  const bool streams = method == &multiply_by_axpys || (method == &multiply_in_short_stretches &&
+                                                        product.depth >= 48 * product.rows);
   const bool suits =
-      method == &multiply_by_axpys ? product.depth * 16 >= side : product.depth >= 4 * side;
+      streams ? product.depth * 16 >= side : product.depth >= 4 * side && !is_wide(product);
   if (!suits) return 1;
   const int threads = available_threads();
   const double work =
@@ -92,6 +100,8 @@ void multiply(const Product& product) {
       return multiply_by(&multiply_blocked, kernels, transposed);
     }
   }
+  if (suits_outer_products(kernels, product))
+    return multiply_by(&multiply_by_outer_products, kernels, product);
   const bool is_short = product.rows < product.columns && suits_short_stretches(product);
   multiply_by(is_short ? &multiply_in_short_stretches : &multiply_blocked, kernels, product);
 }

@@ -118,6 +118,29 @@ TEST(Matmul, CoversEveryEdgeOfTheThinKernels) {
   }
 }
 
+TEST(Matmul, CoversEveryLengthOfTheNarrowKernels) {
+  for (const DType dtype : kResultTypes) {
+    for (int64_t length = 1; length <= 17; ++length) {
+      for (const int64_t width : {length, int64_t{2}, 18 - length}) {
+        check(product({200 + length, length, width}, dtype));
+        check(product({length, 1030 + length, width}, dtype, Order::Transposed));
+      }
+    }
+    check(product({9001, 3, 3}, dtype), {3});
+    check(product({2, 40001, 3}, dtype, Order::Transposed), {1, 3});
+    check(product({50, 1500, 21}, dtype, Order::Transposed), {1, 3});
+  }
+}
+
+TEST(Matmul, RowsThatShareAVectorKeepTheirNaNsToThemselves) {
+  for (const Call& call :
+       {product({200, 3, 3}, float32), product({3, 600, 3}, float32, Order::Transposed)}) {
+    call.inputs[0].set(100, std::numeric_limits<double>::quiet_NaN());
+    call.inputs[1].set(4, std::numeric_limits<double>::infinity());
+    check(call);
+  }
+}
+
 TEST(Matmul, TakesAnyStrides) {
   for (const Sizes sizes : {Sizes{13, 19, 21},
                             {1, 35, 70},
@@ -171,7 +194,7 @@ TEST(Matmul, SplitsLargeThinProducts) {
 }
 
 TEST(Matmul, ReadsAWideMatrixInPlaceForAFewRows) {
-  for (const Sizes sizes : {Sizes{3, 70, 256}, {11, 131, 512}, {24, 45, 1280}}) {
+  for (const Sizes sizes : {Sizes{3, 70, 256}, {11, 131, 512}, {24, 45, 1280}, {5, 390, 512}}) {
     for (const Order left : kDenseOrders) check(product(sizes, float32, left), {1, 3});
     check(product(sizes, float64), {2});
   }

@@ -28,8 +28,10 @@ constexpr int64_t kManyUses = 128;
 constexpr int64_t kMaxRowsInPlace = 48;
 /// With more rows than this, waiting for `right` costs less than reading `left` for every panel.
 constexpr int64_t kMaxStreamedRows = 512;
-/// Every task packs for itself, so a thread gets several only if each is this long.
-constexpr double kRepackingWork = 1 << 25;
+/// Every task packs for itself, so a block is cut to give a thread several only if it is this long.
+constexpr int64_t kMinSideToSpare = 1024;
+/// Rows that repay laying `right` out in the lanes of registers.
+constexpr int64_t kMinNarrowRows = 128;
 /// Elements: some tens of microseconds.
 constexpr int64_t kPackedPerTask = 1 << 17;
 
@@ -46,9 +48,16 @@ struct Blocking {
         block_bytes(std::clamp<int64_t>(machine().l2_bytes / 2, 1 << 17, 1 << 20)),
         depth(std::min<int64_t>(std::lround(std::sqrt(2 * block_bytes / size_of(dtype))), 512)) {}
 
+  /// A transposed `left` is packed again for each block, so it is better met by wider ones.
+  int64_t depth_for(const Matrix& left) const {
+    return left.column_stride == 1 ? depth : depth / 2;
+  }
+
   /// The depth of each stretch but the last.
-  int64_t stretch_of(int64_t whole) const {
-    return whole <= depth ? whole : ceil_div(whole, ceil_div(whole, depth));
+  int64_t stretch_of(const Product& product) const {
+    const int64_t whole = product.depth;
+    const int64_t most = depth_for(product.left);
+    return whole <= most ? whole : ceil_div(whole, ceil_div(whole, most));
   }
 
   /// Whether some lines that are `stride` elements apart can stay in cache where they lie. Strides
@@ -188,6 +197,19 @@ Panel first_panel(const Matrix& left, const Matrix& out, int64_t rows, int64_t d
           .accumulates = accumulates};
 }
 
+/// Does most of a panel that is the whole of a narrow product, and leaves the rest in `panel`.
+void start_if_narrow(const MatmulKernels& kernels, Panel& panel, int64_t element_bytes) {
+  if (std::max(panel.depth, panel.width) > kernels.lanes || panel.rows < kMinNarrowRows ||
+      panel.accumulates || panel.left_column_stride != 1 || panel.left_row_stride != panel.depth ||
+      panel.out_row_stride != panel.width) {
+    return;
+  }
+  const int64_t done = kernels.narrow[panel.depth].transform_rows(panel);
+  panel.left += done * panel.depth * element_bytes;
+  panel.out += done * panel.width * element_bytes;
+  panel.rows -= done;
+}
+
 /// Runs `band`, whose members that concern columns are not yet set, on each panel.
 void multiply_band(const MatmulKernels& kernels, Panel& band, const Stretch& right, int64_t columns,
                    int64_t element_bytes) {
@@ -201,6 +223,7 @@ void multiply_band(const MatmulKernels& kernels, Panel& band, const Stretch& rig
       const int64_t offset = column * right.panel_depth + right.first * band.right_row_stride;
       band.right = right.data + offset * element_bytes;
     }
+    start_if_narrow(kernels, band, element_bytes);
     kernels.panel[band.width](band);
     band.out += band.width * element_bytes;
   }
@@ -214,7 +237,7 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
   const bool packs_left = should_pack_left(blocking, product);
   const bool packs_right = !is_packed && should_pack_right(kernels, blocking, product);
   const int64_t band_rows = band_height(blocking, product, kernels.max_width, packs_left);
-  const int64_t step = blocking.stretch_of(depth);
+  const int64_t step = blocking.stretch_of(product);
   const Scratch left_room(
       Scratch::kLeft, packs_left ? padded(kernels, band_rows) * padded(kernels, step) * bytes : 0);
   const Scratch right_room(Scratch::kRight,
@@ -255,7 +278,7 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
   const auto& [left, right, out, rows, depth, columns, adds] = product;
   const int64_t bytes = size_of(out.dtype);
   const Blocking& blocking = blocking_for(out.dtype);
-  const int64_t step = blocking.stretch_of(depth);
+  const int64_t step = blocking.stretch_of(product);
   const int64_t tiles = ceil_div(rows, kernels.best_height);
   for (int64_t k = 0; k < depth; k += step) {
     Panel panel = first_panel(left.from(0, k), out, rows, std::min(step, depth - k), k > 0);
@@ -276,7 +299,8 @@ void multiply_streaming(const MatmulKernels& kernels, const Product& product) {
 
 void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool is_packed) {
   const Blocking& blocking = blocking_for(product.out.dtype);
-  const int64_t column_bytes = std::min(product.depth, blocking.depth) * size_of(product.out.dtype);
+  const int64_t column_bytes =
+      std::min(product.depth, blocking.depth_for(product.left)) * size_of(product.out.dtype);
   const double work = work_in_panels(product, kernels.lanes);
   const int threads = work < 2 * kMinTaskWork ? 1 : available_threads();
   if (threads == 1 && work < kMaxTaskWork &&
@@ -292,10 +316,10 @@ void multiply_blocks(const MatmulKernels& kernels, const Product& product, bool 
   const int64_t unit = product.columns >= kernels.best_width ? kernels.best_height : kRowUnit;
   EvenPieces rows(product.rows, unit, ceil_div(product.rows, unit), 1);
   // Square blocks read the least. A few tasks must also divide evenly among the threads.
-  const int each = static_cast<int>(std::clamp(work / threads / kRepackingWork, 1.0, 4.0));
-  const int64_t wanted = task_count(work, threads, each);
   const auto is_enough = [&](int64_t tasks) {
-    return tasks >= wanted && (tasks < threads || tasks % threads == 0 || tasks >= 8 * threads);
+    const bool may_spare = std::max(rows.mean_size(), columns.mean_size()) >= kMinSideToSpare;
+    return tasks >= task_count(work, threads, may_spare ? 4 : 1) &&
+           (tasks < threads || tasks % threads == 0 || tasks >= 8 * threads);
   };
   while (!is_enough(rows.count() * columns.count()) && (rows.can_grow() || columns.can_grow())) {
     const bool taller = rows.mean_size() >= columns.mean_size();
@@ -370,6 +394,37 @@ void multiply_in_short_stretches(const MatmulKernels& kernels, const Product& pr
                     block.columns, bytes);
     }
   });
+}
+
+bool suits_outer_products(const MatmulKernels& kernels, const Product& product) {
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
+  const auto is_dense = [&](const Matrix& tall, int64_t width) {
+    return is_readable(tall, out.dtype) && tall.row_stride == width;
+  };
+  return depth >= 4 * kMinNarrowRows && rows <= 2 * kernels.max_width &&
+         columns <= kernels.max_width && is_dense(left.transposed(), rows) &&
+         is_dense(right, columns);
+}
+
+void multiply_by_outer_products(const MatmulKernels& kernels, const Product& product) {
+  const auto& [left, right, out, rows, depth, columns, adds] = product;
+  const int64_t side = std::max(rows, columns);
+  const bool is_narrow = side <= kernels.lanes;
+  // Wider stretches stay in L1 while the tiles pass by them, and meanwhile the next is fetched.
+  const int64_t step = is_narrow ? 512 * (kernels.lanes / side) : 128;
+  const int64_t line_bytes = columns * size_of(out.dtype);
+  for (int64_t k = 0; k < depth;) {
+    Panel panel = first_panel(left.from(0, k), out, rows, std::min(step, depth - k), adds || k > 0);
+    panel.right = right.from(k, 0).data;
+    panel.right_row_stride = right.row_stride;
+    panel.width = columns;
+    panel.ahead = step * line_bytes;
+    panel.ahead_step =
+        std::min(ceil_div(line_bytes, ceil_div(rows, kernels.best_height)), kAlignment);
+    const int64_t done = is_narrow ? kernels.narrow[rows].sum_outer_products(panel) : 0;
+    if (done == 0) kernels.panel[columns](panel);
+    k += done > 0 ? done : panel.depth;
+  }
 }
 
 void multiply_packed(const MatmulKernels& kernels, const Product& product) {

@@ -10,6 +10,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/matmul/convert-inl.h"
+#include "backends/cpu/matmul/narrow-inl.h"
 #include "backends/cpu/matmul/panel-inl.h"
 #include "backends/cpu/matmul/thin-inl.h"
 
@@ -21,21 +22,25 @@ template <class T, class Source>
 constexpr MatmulKernels::Reading kReading = {&convert<T, Source>, &dot<T, Source>,
                                              &axpy<T, Source>};
 
-template <class T, int... kNarrower>
-constexpr MatmulKernels make_kernels(std::integer_sequence<int, kNarrower...> /*widths*/) {
+template <class T, int... kNarrower, int... kShorter>
+constexpr MatmulKernels make_kernels(std::integer_sequence<int, kNarrower...> /*widths*/,
+                                     std::integer_sequence<int, kShorter...> /*lengths*/) {
   constexpr int64_t kVector = kLanes<hn::ScalableTag<T>>;
-  return {.lanes = kVector,
-          .best_width = kBestVectors * kVector,
-          .max_width = sizeof...(kNarrower),
-          .best_height = tile_rows(kBestVectors),
-          .panel = {nullptr, panel_kernel<T, kNarrower + 1>()...},
-          .readings = {kReading<T, hwy::float16_t>, kReading<T, hwy::bfloat16_t>,
-                       kReading<T, float>, kReading<T, double>}};
+  return {
+      .lanes = kVector,
+      .best_width = kBestVectors * kVector,
+      .max_width = sizeof...(kNarrower),
+      .best_height = tile_rows(kBestVectors),
+      .panel = {nullptr, panel_kernel<T, kNarrower + 1>()...},
+      .narrow = {{{}, {&transform_rows<T, kShorter + 1>, &sum_outer_products<T, kShorter + 1>}...}},
+      .readings = {kReading<T, hwy::float16_t>, kReading<T, hwy::bfloat16_t>, kReading<T, float>,
+                   kReading<T, double>}};
 }
 
 template <class T>
 constexpr MatmulKernels kKernels =
-    make_kernels<T>(std::make_integer_sequence<int, kMaxVectors * kLanes<hn::ScalableTag<T>>>());
+    make_kernels<T>(std::make_integer_sequence<int, kMaxVectors * kLanes<hn::ScalableTag<T>>>(),
+                    std::make_integer_sequence<int, kLanes<hn::ScalableTag<T>>>());
 
 }  // namespace products
 

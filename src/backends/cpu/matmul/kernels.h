@@ -30,7 +30,8 @@ struct Panel {
 
 /// The single-threaded kernels for one result type and instruction set.
 struct MatmulKernels {
-  static constexpr int kMaxWidth = 64;
+  static constexpr int kMaxLanes = 16;
+  static constexpr int kMaxWidth = 4 * kMaxLanes;
   /// The most rows for `axpy`. With more, arithmetic takes longer than reading the matrix.
   static constexpr int64_t kMaxThinRows = 8;
   /// `convert` prefetches this many lines ahead, so a matrix that is converted in parts is best
@@ -48,6 +49,15 @@ struct MatmulKernels {
     void (*axpy)(const Product&);
   };
 
+  /// For dense matrices that are no wider than a vector. Each returns how many rows, or terms, it
+  /// has done, and leaves at least one.
+  struct Narrow {
+    /// For a `left` whose rows are this long. It only sets `out`.
+    int64_t (*transform_rows)(const Panel&);
+    /// For a `left` whose columns are.
+    int64_t (*sum_outer_products)(const Panel&);
+  };
+
   /// Elements in a vector: a power of two.
   int64_t lanes;
   /// The width at which panels run fastest, a multiple of `lanes`, and the widest that they can be.
@@ -57,6 +67,8 @@ struct MatmulKernels {
   int64_t best_height;
   /// By width.
   std::array<void (*)(const Panel&), kMaxWidth + 1> panel;
+  /// By length, up to `lanes`.
+  std::array<Narrow, kMaxLanes + 1> narrow;
   std::array<Reading, 4> readings;
 
   const Reading& reading(DType dtype) const {

@@ -33,6 +33,11 @@ void multiply_packed(const MatmulKernels& kernels, const Product& product);
 bool suits_short_stretches(const Product& product);
 void multiply_in_short_stretches(const MatmulKernels& kernels, const Product& product);
 
+/// For a tall matrix, transposed, times another, both narrow, as in a small layer's gradient. The
+/// rows of `out` are contiguous.
+bool suits_outer_products(const MatmulKernels& kernels, const Product& product);
+void multiply_by_outer_products(const MatmulKernels& kernels, const Product& product);
+
 /// For the operands that the kernels of these names take, but with any `left` and `out`.
 void multiply_by_dots(const MatmulKernels& kernels, const Product& product);
 void multiply_by_axpys(const MatmulKernels& kernels, const Product& product);

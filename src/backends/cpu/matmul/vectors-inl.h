@@ -30,11 +30,12 @@ template <class D>
 inline constexpr int kLanes = static_cast<int>(hn::MaxLanes(D()));
 
 /// Asks for the cache line `bytes` from `place`, which need not exist, to be brought to L2. Asking
-/// for L1 ties up its few miss buffers, and measured slower than not asking.
+/// for L1 ties up its few miss buffers, which pays only where there is little arithmetic.
+template <bool kNearest = false>
 HWY_INLINE void prefetch(const void* place, int64_t bytes = 0) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): pointer arithmetic may not leave the array.
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(place) + bytes), 0,
-                     2);
+                     kNearest ? 3 : 2);
 }
 
 /// GCC would otherwise load a vector again for each of a few uses, and each would wait for its
