@@ -25,6 +25,9 @@ constexpr int64_t kMinProductWork = 384;
 constexpr int64_t kTaskWork = 1 << 15;
 /// From here on a matrix's own products keep the threads busy.
 constexpr int64_t kMaxTaskWork = 1 << 24;
+/// Up to this much, some 40 ms, threads do better to solve for columns of their own.
+constexpr int64_t kMaxStripWork = 1 << 30;
+constexpr int64_t kStripColumns = 16;
 /// The columns of a factor that are updated together. Narrow bands skip more of the zero triangle.
 constexpr int64_t kBandRows = 96;
 
@@ -180,9 +183,15 @@ void solve_as(bool lower, const View& matrix, const View& right, const View& out
   const Matrices<T> outputs(output);
   const int64_t size = matrix.shape.back();
   const int64_t work = size * size * output.shape.back();
+  const bool in_strips = outputs.count() == 1 && work >= 16 * kTaskWork && work <= kMaxStripWork;
+  const EvenPieces strips(output.shape.back(), kStripColumns, in_strips ? available_threads() : 1);
   for_each_matrix(outputs.count(), work, [&](int64_t i, Memory& scratch) {
     copy_block(rights[i], outputs[i]);
-    substitute(lower, matrices[i], outputs[i], {0, size}, scratch);
+    if (strips.count() == 1) return substitute(lower, matrices[i], outputs[i], {0, size}, scratch);
+    parallel_for(strips.count(), [&](int64_t strip) {
+      Memory own;
+      substitute(lower, matrices[i], outputs[i].part({0, size}, strips[strip]), {0, size}, own);
+    });
   });
 }
 
