@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "backends/cpu/blocks.h"
+#include "backends/cpu/simd/kernels.h"
 #include "backends/reference/elementwise.h"
 #include "samples.h"
 
@@ -220,6 +221,42 @@ TEST_P(Programs, AnOutputMayOverwriteAnInput) {
     EXPECT_TRUE(y.matches(expected[1]));
     EXPECT_TRUE(sum.matches(expected[2], 0, false));
   }
+}
+
+TEST_P(Programs, StreamingWritesExactlyItsBytesAtAnyAlignment) {
+  alignas(64) std::array<std::byte, 400> from;
+  for (size_t i = 0; i < from.size(); ++i) from[i] = static_cast<std::byte>(i % 251 + 1);
+  for (size_t start = 0; start < 70; start += 3) {
+    for (const size_t count : {1, 63, 64, 130, 257}) {
+      alignas(64) std::array<std::byte, 400> to = {};
+      std::array<std::byte, 400> expected = {};
+      cpu::stream_bytes(&to[start], &from[1], count);
+      cpu::finish_streaming();
+      std::copy_n(&from[1], count, &expected[start]);
+      ASSERT_EQ(to, expected) << count << " bytes from " << start;
+    }
+  }
+}
+
+TEST(LargeArrays, AResultThatIsStreamedAlsoFeedsLaterInstructions) {
+  if (cpu::least_streamed_bytes() > 256 << 20) GTEST_SKIP() << "only larger results are streamed";
+  const int64_t count = cpu::least_streamed_bytes() / 8 + 1001;
+  const int64_t step = 1;
+  const BlockProgram program = {
+      .inputs = {{int64, true}},
+      .instructions = {{Op::Add, int64, {0, 0}}, {Op::Add, int64, {1, 0}}},
+      .stores = {1, 2},
+      .reduction = {}};
+  std::vector<int64_t> twice(count);
+  std::vector<int64_t> thrice(count);
+  const auto view = [&](int64_t* data) {
+    return View{reinterpret_cast<std::byte*>(data), 0, int64, {&count, 1}, {&step, 1}};
+  };
+  cpu::prepare_program(program)->run({&count, 1}, std::array{view(nullptr)},
+                                     std::array{view(twice.data()), view(thrice.data())});
+  int64_t wrong = 0;
+  for (int64_t i = 0; i < count; ++i) wrong += twice[i] != 2 * i || thrice[i] != 3 * i ? 1 : 0;
+  EXPECT_EQ(wrong, 0);
 }
 
 }  // namespace

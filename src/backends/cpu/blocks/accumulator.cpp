@@ -1,8 +1,15 @@
 #include "backends/cpu/blocks/accumulator.h"
 
 #include <cstring>
+#include <utility>
 
 namespace steppe::cpu {
+namespace {
+
+/// Terms in a float32 chain: as many as a bare reduction folds from its widest rows.
+constexpr int kMostPending = 16;
+
+}  // namespace
 
 Triple Accumulator::kept_extents(const Schedule& schedule, const Triple& extents) {
   const auto kept = [&](int axis) { return schedule.nest[axis].is_reduced ? 1 : extents[axis]; };
@@ -61,14 +68,31 @@ void Accumulator::write_block(const std::byte* values, const Cursor& cursor) {
   write(fold(values, cursor.extents()), cursor);
 }
 
-void Accumulator::add_block(const std::byte* values, const Cursor& cursor) {
-  const std::byte* const partial = fold(values, cursor.extents());
+void Accumulator::add_to_totals(const std::byte* partial, size_t count) {
   if (count_ == 0) {
-    count_ = volume(kept_extents(schedule_, cursor.extents()));
+    count_ = count;
     reduction_.to_total(totals_.data(), partial, nullptr, nullptr, count_, 0);
   } else {
     reduction_.reducer.accumulate(totals_.data(), totals_.data(), partial, nullptr, count_, 0);
   }
+}
+
+void Accumulator::flush_pending() {
+  if (std::exchange(pending_blocks_, 0) > 0) add_to_totals(pending_.data(), pending_count_);
+}
+
+void Accumulator::add_block(const std::byte* values, const Cursor& cursor) {
+  const std::byte* const partial = fold(values, cursor.extents());
+  const size_t count = volume(kept_extents(schedule_, cursor.extents()));
+  if (partial != values || reduction_.total_bytes == reduction_.bytes)
+    return add_to_totals(partial, count);
+  if (pending_blocks_ == 0) {
+    pending_count_ = count;
+    std::memcpy(pending_.data(), values, count * reduction_.bytes);
+  } else {
+    reduction_.join(pending_.data(), pending_.data(), values, nullptr, count, 0);
+  }
+  if (++pending_blocks_ == kMostPending) flush_pending();
 }
 
 void Accumulator::add_totals(const std::byte* totals, const Cursor& cursor) {
@@ -81,12 +105,14 @@ void Accumulator::add_totals(const std::byte* totals, const Cursor& cursor) {
 }
 
 void Accumulator::write_output(const Cursor& cursor) {
+  flush_pending();
   reduction_.from_total(folded_[0].data(), totals_.data(), nullptr, nullptr, count_, 0);
   write(folded_[0].data(), cursor);
   count_ = 0;
 }
 
 void Accumulator::write_totals(std::byte* totals) {
+  flush_pending();
   std::memcpy(totals, totals_.data(), count_ * reduction_.total_bytes);
   count_ = 0;
 }

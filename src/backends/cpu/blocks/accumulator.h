@@ -32,6 +32,8 @@ class Accumulator {
   using Buffer = std::array<std::byte, kMaxBlockElements * sizeof(double)>;
 
   const std::byte* fold(const std::byte* values, const Triple& block);
+  void add_to_totals(const std::byte* partial, size_t count);
+  void flush_pending();
   void write(const std::byte* results, const Cursor& cursor) const;
 
   const Schedule& schedule_;
@@ -39,6 +41,10 @@ class Accumulator {
   /// How many totals there are; 0 before the first block.
   size_t count_ = 0;
   alignas(64) Buffer totals_;
+  /// Blocks with nothing to fold meet here first, which is cheaper than widening each.
+  int pending_blocks_ = 0;
+  size_t pending_count_ = 0;
+  alignas(64) std::array<std::byte, kMaxBlockElements * sizeof(float)> pending_;
   alignas(64) std::array<Buffer, 2> folded_;
 };
 

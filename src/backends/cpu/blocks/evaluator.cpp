@@ -48,7 +48,7 @@ Evaluator::Evaluator(const Schedule& schedule) : schedule_(schedule), routine_(s
   }
   int64_t slot = routine_.temporary_bytes;
   for (size_t i = 0; i < routine_.operands.size(); ++i) {
-    if (schedule.access[i] != Access::Staged) continue;
+    if (schedule.access[i] != Access::Staged && schedule.access[i] != Access::Streamed) continue;
     values_[routine_.operands[i].value] = &scratch_[slot * slot_elements];
     slot += routine_.operands[i].bytes;
   }
@@ -108,8 +108,10 @@ void Evaluator::compute(const Cursor& cursor) {
   }
 
   for (int i = input_count; i < operand_count; ++i) {
-    if (schedule_.access[i] != Access::Staged) continue;
     const Routine::Operand& store = routine_.operands[i];
+    if (schedule_.access[i] == Access::Streamed)
+      stream_bytes(cursor.address(i, store.bytes), values_[store.value], count * store.bytes);
+    if (schedule_.access[i] != Access::Staged) continue;
     move_block(store.move, store.bytes, cursor.address(i, store.bytes),
                schedule_.nest.block_strides(i), values_[store.value],
                dense_strides(cursor.extents()), cursor.extents());

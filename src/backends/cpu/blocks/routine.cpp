@@ -32,6 +32,7 @@ Routine::Reduction make_reduction(BlockProgram::Reduction reduction, DType type)
           .operand = reduction.operand,
           .bytes = size_of(type),
           .total_bytes = size_of(kernels.total_type),
+          .join = elementwise_kernel(combiner_of(reduction.op), type),
           .to_total = cast_kernel(type, kernels.total_type),
           .join_totals = elementwise_kernel(combiner_of(reduction.op), kernels.total_type),
           .from_total = cast_kernel(kernels.total_type, type),

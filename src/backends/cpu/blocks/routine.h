@@ -38,6 +38,7 @@ struct Routine {
     Value operand;
     int64_t bytes;
     int64_t total_bytes;
+    Kernel join;
     Kernel to_total;
     Kernel join_totals;
     Kernel from_total;

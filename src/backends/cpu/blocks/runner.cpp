@@ -59,6 +59,7 @@ void map_blocks(const Schedule& schedule, Range blocks) {
     evaluator.load(cursor);
     evaluator.compute(cursor);
   }
+  if (schedule.streams) finish_streaming();
 }
 
 /// Runs whole parts of the output and writes them; or, given `totals`, a piece of one part.

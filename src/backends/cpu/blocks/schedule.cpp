@@ -32,6 +32,7 @@ Schedule::Schedule(const Routine& routine, DimSpan shape, Views inputs, Views ou
     const int64_t capacity = block_capacity();
     if (nest[1].size == 1 || !shape_for_transpose(capacity)) shape_block(capacity);
     for (size_t i = 0; i < routine.operands.size(); ++i) access[i] = access_to(static_cast<int>(i));
+    stream_large_stores(element_count(shape));
   }
   if (routine.reduction) add_loops(true, reduced_blocks);
   add_loops(false, kept_blocks);
@@ -131,6 +132,19 @@ Access Schedule::access_to(int operand) const {
   if (dense && !routine.operands[operand].is_position) return Access::Direct;
   const bool is_reduced = routine.reduction && routine.reduction->operand == operand;
   return uniform && operand < routine.input_count && !is_reduced ? Access::Uniform : Access::Staged;
+}
+
+void Schedule::stream_large_stores(int64_t count) {
+  if (routine.reduction || routine.is_copy || extents[0] * extents[1] < kLongRow) return;
+  for (int i = routine.input_count; i < static_cast<int>(routine.operands.size()); ++i) {
+    if (access[i] != Access::Direct || count < least_streamed_bytes() / routine.operands[i].bytes)
+      continue;
+    // What is overwritten in place has been read anyway.
+    const auto is_same = [&](const View& input) { return input.base == view(i).base; };
+    if (std::ranges::any_of(inputs, is_same)) continue;
+    access[i] = Access::Streamed;
+    streams = true;
+  }
 }
 
 void Schedule::add_loops(bool reduced, int64_t& blocks) {

@@ -26,6 +26,8 @@ enum class Access : uint8_t {
   Uniform,
   /// It is copied to or from scratch memory.
   Staged,
+  /// It is a contiguous store too large for any cache, and goes from scratch memory past them.
+  Streamed,
   /// Only a reduction reads it, which takes rows any distance apart.
   Rows,
 };
@@ -58,6 +60,7 @@ struct Schedule {
   int loop_count = 0;
   int64_t kept_blocks = 1;
   int64_t reduced_blocks = 1;
+  bool streams = false;
 
  private:
   int64_t block_capacity() const;
@@ -66,6 +69,7 @@ struct Schedule {
   bool rows_follow() const;
   void shape_block(int64_t capacity);
   Access access_to(int operand) const;
+  void stream_large_stores(int64_t count);
   void add_loops(bool reduced, int64_t& blocks);
 };
 

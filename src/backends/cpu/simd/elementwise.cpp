@@ -42,10 +42,10 @@ void compute_as_float32(void* out, const void* a, const void* b, const void* /*c
   const ThroughFloat32 steps = {
       .widen = cast_kernel(type, float32),
       .compute = make_kernel<op, float32>(),
-      .narrow = is_comparison(op) ? nullptr : cast_kernel(float32, type),
+      .narrow = cast_kernel(float32, type),
       .arity = elementwise_info(op).arity,
       .operand_bytes = size_of(type),
-      .result_bytes = size_of(is_comparison(op) ? bool_ : type),
+      .result_bytes = size_of(type),
   };
   steps.run(out, a, b, count, uniform);
 }
@@ -64,8 +64,8 @@ constexpr Kernel make_kernel() {
     return threefry::kernel;
   } else if constexpr (op == Op::Not && type == bool_) {
     return map<LogicalNot, T, T>;
-  } else if constexpr (is_half(type) &&
-                       (op == Op::Add || op == Op::Subtract || op == Op::Multiply)) {
+  } else if constexpr (is_half(type) && (op == Op::Add || op == Op::Subtract ||
+                                         op == Op::Multiply || is_comparison(op))) {
     // These are cheaper than the trips through memory that the others make.
     return map<Widened<Formula<op>, type>, float, T, T>;
   } else if constexpr (is_half(type)) {

@@ -29,7 +29,7 @@ class Folds {
       const bool dense = stride == static_cast<int64_t>(columns);
       const bool streams = dense && rows * columns >= kStreamed;
       if constexpr (sizeof(T) == 4 && kWidth >= 8) {
-        if (dense && columns <= 8) row = fold_tiny_rows(results, first, rows, columns);
+        if (dense && columns <= 12) row = fold_tiny_rows(results, first, rows, columns);
       }
       for (; row + 4 <= rows; row += 4) {
         const bool may_overrun = dense && (rows - row - 3) * columns >= kWidth;
@@ -158,7 +158,7 @@ class Folds {
     }
   }
 
-  /// For dense rows of up to eight 4-byte elements. Each row gets 16 bytes of a vector at a time,
+  /// For dense rows of up to twelve 4-byte elements. Each row gets 16 bytes of a vector at a time,
   /// so that one step across lanes serves many rows. Returns how many it did.
   static HWY_INLINE size_t fold_tiny_rows(T* out, const T* first, size_t rows, size_t columns) {
     size_t row = 0;
@@ -176,8 +176,12 @@ class Folds {
       return join_halves(join_halves(quads(0), quads(2)), join_halves(quads(1), quads(3)));
     };
     // The last load runs on into the rows that follow.
-    for (; (row + kWidth) * columns + 3 <= rows * columns; row += kWidth)
-      StoreU(columns > 4 ? join(fold_quads(0), fold_quads(4)) : fold_quads(0), d, out + row);
+    for (; (row + kWidth) * columns + 3 <= rows * columns; row += kWidth) {
+      V results = fold_quads(0);
+      if (columns > 4) results = join(results, fold_quads(4));
+      if (columns > 8) results = join(results, fold_quads(8));
+      StoreU(results, d, out + row);
+    }
 #endif
     return row;
   }

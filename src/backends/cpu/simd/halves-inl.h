@@ -53,7 +53,12 @@ template <class Formula, DType kHalf>
 struct Widened {
   template <class D, class... V>
   static HWY_INLINE auto apply(D d, V... bits) {
-    return Narrow<kHalf>::apply(d, Formula::apply(d, Widen<kHalf>::apply(d, bits)...));
+    const auto result = Formula::apply(d, Widen<kHalf>::apply(d, bits)...);
+    if constexpr (kIsFloat<hn::DFromV<decltype(result)>>) {
+      return Narrow<kHalf>::apply(d, result);
+    } else {
+      return result;
+    }
   }
 };
 

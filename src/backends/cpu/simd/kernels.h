@@ -52,6 +52,13 @@ using MoveKernel = void (*)(void* to, MatrixStrides to_strides, const void* from
 
 MoveKernel move_kernel(DType type);
 
+/// Copies past the caches, which saves reading what is overwritten. Other threads see it only after
+/// `finish_streaming`.
+void stream_bytes(std::byte* to, const std::byte* from, size_t count);
+void finish_streaming();
+/// The size of a result from which that pays.
+int64_t least_streamed_bytes();
+
 /// Writes `first`, `first + step` and so on.
 void write_positions(int64_t* out, int64_t first, int64_t step, size_t count);
 

@@ -5,10 +5,13 @@
 
 #include "backends/cpu/highway.h"
 #include "backends/cpu/simd/kernels.h"
+#include "base/machine.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/moves.cpp"
 #include <hwy/foreach_target.h>
+
+#include <hwy/cache_control.h>
 
 #include "backends/cpu/simd/lanes-inl.h"
 
@@ -197,6 +200,19 @@ MoveKernel find_move(int64_t element_bytes) {
   return element_bytes == 4 ? move_matrix<uint32_t> : move_matrix<uint64_t>;
 }
 
+void stream(std::byte* to, const std::byte* from, size_t count) {
+  using D = ScalableTag<uint8_t>;
+  constexpr size_t kLine = 64;
+  // Only whole lines can skip the cache.
+  size_t i = std::min(-reinterpret_cast<uintptr_t>(to) % kLine, count);
+  std::copy_n(from, i, to);
+  for (const size_t end = i + (count - i) / kLine * kLine; i < end; i += kLanes<D>) {
+    Stream(LoadU(D(), reinterpret_cast<const uint8_t*>(from + i)), D(),
+           reinterpret_cast<uint8_t*>(to + i));
+  }
+  std::copy_n(from + i, count - i, to + i);
+}
+
 void count_up(int64_t* out, int64_t first, int64_t step, size_t count) {
   using D = ScalableTag<int64_t>;
   const D d;
@@ -220,9 +236,21 @@ HWY_AFTER_NAMESPACE();
 namespace steppe::cpu {
 
 HWY_EXPORT(find_move);
+HWY_EXPORT(stream);
 HWY_EXPORT(count_up);
 
 MoveKernel move_kernel(DType type) { return HWY_DYNAMIC_DISPATCH(find_move)(size_of(type)); }
+
+void stream_bytes(std::byte* to, const std::byte* from, size_t count) {
+  HWY_DYNAMIC_DISPATCH(stream)(to, from, count);
+}
+
+void finish_streaming() { hwy::FlushStream(); }
+
+int64_t least_streamed_bytes() {
+  // Elsewhere Highway's streaming store is a plain one.
+  return HWY_ARCH_X86 ? std::max<int64_t>(machine().l3_bytes, 32 << 20) : INT64_MAX;
+}
 
 void write_positions(int64_t* out, int64_t first, int64_t step, size_t count) {
   HWY_DYNAMIC_DISPATCH(count_up)(out, first, step, count);

@@ -58,7 +58,7 @@ void scan_columns(int64_t* winners, const void* matrix, int64_t rows, int64_t co
       auto turn = Set(d, static_cast<Key>(begin));
       for (int64_t row = begin; row < end; ++row) {
         const auto keys = Xor(load_keys(d, first + row * stride), flip);
-        prefetch(first + row * stride, 8 * stride * int64_t{sizeof(T)});
+        prefetch(first + row * stride, 4 * stride * int64_t{sizeof(T)});
         winner = IfThenElse(Gt(keys, best), turn, winner);
         best = Max(best, keys);
         turn = Add(turn, Set(d, 1));
