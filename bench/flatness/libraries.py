@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from importlib import import_module
+from itertools import pairwise
+from statistics import mean, median
 from typing import Any
 
 import numpy as np
@@ -142,4 +144,14 @@ def time_warm(name: str, point: Point, compiled: bool) -> float:
 
 
 def time_first_calls(name: str, points: Sequence[Point], compiled: bool) -> list[float]:
-    return [seconds(program_of(name, point, compiled)) for point in points]
+    """As if the host kept its usual speed. Neighbours are timed seconds apart, between which that
+    changes, so each is scaled by a repeated call of the first point, just before and just after."""
+    gauge = program_of(name, points[0], compiled)
+    times = [seconds(gauge)]
+    gauges = [seconds(gauge)]
+    for point in points[1:]:
+        times.append(seconds(program_of(name, point, compiled)))
+        gauges.append(seconds(gauge))
+    usual = median(gauges)
+    local = [usual, *(mean(pair) for pair in pairwise(gauges))]
+    return [time * usual / then for time, then in zip(times, local)]
