@@ -6,6 +6,7 @@
 
 #include "backends/cpu/axes.h"
 #include "backends/cpu/ranges.h"
+#include "backends/cpu/simd/kernels.h"
 #include "base/host.h"
 #include "base/thread_pool.h"
 
@@ -18,6 +19,8 @@ constexpr int64_t kSummedPerTask = 1 << 15;
 constexpr int64_t kMostSummedPerTask = 1 << 26;
 /// Sums that advance together: 4 KiB of them stay in L1.
 constexpr int64_t kColumns = 512;
+/// From this many, the widest vectors repay two calls for a row of float32s.
+constexpr int64_t kLongRow = 32;
 /// Steps along the axis between polls: at most about 2 ms.
 constexpr int64_t kSumsPerPoll = 1 << 12;
 
@@ -33,9 +36,19 @@ struct Lines {
   int64_t to_step;
 };
 
+/// Carries `sums` on through lines whose elements are adjacent.
+void add_rows(const float* from, float* to, double* sums, Lines lines) {
+  const Kernel add = reducer(Op::Sum, float32).accumulate;
+  const Kernel narrow = cast_kernel(float64, float32);
+  for (int64_t i = 0; i < lines.length; ++i) {
+    add(sums, sums, from + i * lines.from_step, nullptr, lines.count, 0);
+    narrow(to + i * lines.to_step, sums, nullptr, nullptr, lines.count, 0);
+  }
+}
+
 template <class T, class Sum>
 void sum_lines(const T* from, T* to, Lines lines) {
-  std::array<Sum, kColumns> sums;
+  alignas(64) std::array<Sum, kColumns> sums;
   std::fill_n(sums.begin(), lines.count, Sum{0});
   for (int64_t first = 0; first < lines.length; first += kSumsPerPoll) {
     if (first > 0) poll_interrupt();
@@ -47,6 +60,13 @@ void sum_lines(const T* from, T* to, Lines lines) {
       }
       sums[0] = sum;
       continue;
+    }
+    if constexpr (!std::is_same_v<T, Sum>) {
+      if (lines.from_stride == 1 && lines.count >= kLongRow) {
+        add_rows(from + first * lines.from_step, to + first * lines.to_step, sums.data(),
+                 {end - first, lines.count, lines.from_step, 1, lines.to_step});
+        continue;
+      }
     }
     for (int64_t i = first; i < end; ++i) {
       // A constant stride lets the compiler use vectors.

@@ -18,7 +18,8 @@ namespace {
 
 /// A slice this deep takes about ten times as long as adding its result to the others.
 constexpr int64_t kMinSliceDepth = 128;
-constexpr int64_t kMinSharedSide = 192;
+/// Elements of a thread's part of a result, from which packing for it is a small share of the time.
+constexpr int64_t kMinPartSize = int64_t{96} * 96;
 /// The cost of choosing a method and calling its kernel, about 40 ns, in `Product::work`'s units.
 constexpr double kCallWork = 2048;
 /// Arithmetic in int64 takes this many times as long as `Product::work` assumes.
@@ -51,11 +52,6 @@ Method thin_method(const MatmulKernels& kernels, const Product& product) {
   return is_large || right.dtype != out.dtype ? &multiply_by_axpys : nullptr;
 }
 
-/// Whether each thread's part of the result would be so wide that packing costs less than slices.
-bool is_wide(const Product& product) {
-  return product.rows * product.columns >= kMinSharedSide * kMinSharedSide * available_threads();
-}
-
 /// The slices into which threads should divide the depth, or 1 if they should divide the result.
 int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product, Method method) {
   if (product.depth < 2 * kMinSliceDepth) return 1;
@@ -63,14 +59,14 @@ int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product,
   const int64_t side = std::max(product.rows, product.columns);
   const bool streams = method == &multiply_by_axpys || (method == &multiply_in_short_stretches &&
                                                         product.depth >= 48 * product.rows);
-  const bool suits =
-      streams ? product.depth * 16 >= side : product.depth >= 4 * side && !is_wide(product);
-  if (!suits) return 1;
+  if (product.depth * (streams ? 64 : 1) < 4 * side) return 1;
   const int threads = available_threads();
   const double work =
       method == &multiply_blocked ? work_in_panels(product, kernels.lanes) : product.work();
   const int64_t slices = task_count(std::min(work, kMaxTaskWork - 1), threads, 4);
-  const int64_t most = product.depth / kMinSliceDepth;
+  // Threads can as well divide a large result, unless slices are much deeper than it is wide.
+  const bool is_large = !streams && product.rows * product.columns >= kMinPartSize * threads;
+  const int64_t most = product.depth / std::max(kMinSliceDepth, is_large ? 8 * side : 0);
   if (slices <= most) return slices;
   return most >= threads ? most - most % threads : 1;
 }
@@ -96,7 +92,7 @@ void multiply(const Product& product) {
       return multiply_by(thin, kernels, transposed);
     }
     // One column is also one contiguous row, along which the panels can use whole vectors.
-    if (product.columns == 1 && product.left.row_stride == 1) {
+    if (product.columns == 1 && product.depth > 1 && product.left.row_stride == 1) {
       return multiply_by(&multiply_blocked, kernels, transposed);
     }
   }

@@ -11,6 +11,7 @@
 #include "backends/cpu/axes.h"
 #include "backends/cpu/blocks.h"
 #include "backends/cpu/matmul.h"
+#include "backends/cpu/matmul/methods.h"
 #include "backends/cpu/ranges.h"
 #include "base/allocator.h"
 #include "base/host.h"
@@ -28,6 +29,8 @@ constexpr int64_t kMaxTaskWork = 1 << 24;
 /// Up to this much, some 40 ms, threads do better to solve for columns of their own.
 constexpr int64_t kMaxStripWork = 1 << 30;
 constexpr int64_t kStripColumns = 16;
+/// Past this depth, a subtraction of its own is a small part of the work.
+constexpr int64_t kMaxNegatedDepth = 128;
 /// The columns of a factor that are updated together. Narrow bands skip more of the zero triangle.
 constexpr int64_t kBandRows = 96;
 
@@ -46,6 +49,9 @@ struct Block {
             {strides[0], strides[1]}};
   }
   Block transposed() const { return {data, {shape[1], shape[0]}, {strides[1], strides[0]}}; }
+  Matrix matrix() const {
+    return {reinterpret_cast<std::byte*>(data), strides[0], strides[1], dtype_of<T>()};
+  }
   View view() const {
     return {reinterpret_cast<std::byte*>(data), 0, dtype_of<T>(), shape, strides};
   }
@@ -57,7 +63,8 @@ void subtract_product(const Block<T>& left, const Block<T>& right, const Block<T
                       Memory& scratch) {
   const auto [rows, columns] = to.shape;
   const int64_t depth = left.shape[1];
-  if (rows * depth * columns < kMinProductWork) {
+  const bool is_wide = columns >= std::max(depth, kStripColumns) && depth <= kMaxNegatedDepth;
+  if (!is_wide && rows * depth * columns < kMinProductWork) {
     for (int64_t i = 0; i < rows; ++i) {
       for (int64_t j = 0; j < columns; ++j) {
         T rest = to(i, j);
@@ -68,8 +75,18 @@ void subtract_product(const Block<T>& left, const Block<T>& right, const Block<T
     return;
   }
   if (rows * depth * columns > kMaxTaskWork) poll_interrupt();
-  const int64_t bytes = rows * columns * size_of(dtype_of<T>());
+  const int64_t bytes = rows * (is_wide ? depth : columns) * size_of(dtype_of<T>());
   if (scratch.capacity() < bytes) scratch = Memory(bytes);
+  if (is_wide) {
+    // Negating the smaller operand lets the product add to `to` as it goes.
+    const Block<T> negated{reinterpret_cast<T*>(scratch.data()), {rows, depth}, {depth, 1}};
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t k = 0; k < depth; ++k) negated(i, k) = -left(i, k);
+    }
+    return multiply_blocked(
+        matmul_kernels(dtype_of<T>()),
+        {negated.matrix(), right.matrix(), to.matrix(), rows, depth, columns, /*adds=*/true});
+  }
   const Block<T> product{reinterpret_cast<T*>(scratch.data()), {rows, columns}, {columns, 1}};
   matmul(left.view(), right.view(), product.view());
   combine_into(Op::Subtract, product.view(), to.view());

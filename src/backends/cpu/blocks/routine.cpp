@@ -102,7 +102,8 @@ Routine::Routine(const BlockProgram& program)
                                                   : kernel,
                      .operands = {values[0], values[arity > 1 ? 1 : 0], values[arity > 2 ? 2 : 0]},
                      .slot = 0,
-                     .is_result = false});
+                     .is_result = false,
+                     .is_costly = cost_of(op, operand_type) > 3 * cost_of(Op::Add, operand_type)});
     cost += cost_of(op, operand_type);
   }
   for (const Value value : program.stores) {

@@ -32,6 +32,8 @@ struct Routine {
     uint16_t slot;
     /// Whether it is stored or reduced, and so has to fill the block even if it is uniform.
     bool is_result;
+    /// Whether its arithmetic takes long enough to hide the wait for the memory that it writes.
+    bool is_costly;
   };
   struct Reduction {
     Reducer reducer;

@@ -139,6 +139,7 @@ void Schedule::stream_large_stores(int64_t count) {
   for (int i = routine.input_count; i < static_cast<int>(routine.operands.size()); ++i) {
     if (access[i] != Access::Direct || count < least_streamed_bytes() / routine.operands[i].bytes)
       continue;
+    if (routine.steps[routine.operands[i].value - routine.input_count].is_costly) continue;
     // What is overwritten in place has been read anyway.
     const auto is_same = [&](const View& input) { return input.base == view(i).base; };
     if (std::ranges::any_of(inputs, is_same)) continue;

@@ -109,13 +109,16 @@ bool should_pack_right(const MatmulKernels& kernels, const Blocking& blocking,
 
 /// The rows of `left` to take at a time.
 int64_t band_height(const Blocking& blocking, const Product& product, int64_t max_width,
-                    bool packs_left) {
+                    bool packs_left, bool right_is_in_place) {
   if (packs_left && product.left.row_stride == 1) {
     // A transposed band is read in pieces as long as it is high, so it takes what L2 has to spare.
     const int64_t spare = blocking.depth / 2 - product.columns;
     return std::max<int64_t>(1, spare / kBandRows) * kBandRows;
   }
   if (!packs_left && product.columns <= max_width) return product.rows;
+  // Where neither is packed, the smaller stays in L2 while the other passes once.
+  if (!packs_left && right_is_in_place && product.rows <= std::min(product.columns, product.depth))
+    return product.rows;
   // So shallow a product is mostly stores, which want no more streams than prefetchers follow.
   if (product.depth > 8 || product.columns <= max_width) return kBandRows;
   const int64_t out_bytes = product.rows * product.columns * size_of(product.out.dtype);
@@ -236,7 +239,8 @@ void multiply_block(const MatmulKernels& kernels, const Product& product, bool i
   const Blocking& blocking = blocking_for(dtype);
   const bool packs_left = should_pack_left(blocking, product);
   const bool packs_right = !is_packed && should_pack_right(kernels, blocking, product);
-  const int64_t band_rows = band_height(blocking, product, kernels.max_width, packs_left);
+  const int64_t band_rows =
+      band_height(blocking, product, kernels.max_width, packs_left, !packs_right && !is_packed);
   const int64_t step = blocking.stretch_of(product);
   const Scratch left_room(
       Scratch::kLeft, packs_left ? padded(kernels, band_rows) * padded(kernels, step) * bytes : 0);
