@@ -7,6 +7,7 @@
 #include "backends/cpu/axes.h"
 #include "backends/cpu/ranges.h"
 #include "backends/cpu/simd/kernels.h"
+#include "backends/cpu/simd/running_sums.h"
 #include "base/host.h"
 #include "base/thread_pool.h"
 
@@ -26,6 +27,8 @@ constexpr int64_t kSumsPerPoll = 1 << 12;
 
 /// A lone sum waits for each addition, so this many lines along the last axis advance together.
 constexpr int kChains = 4;
+/// The most that any kernel takes together.
+constexpr int64_t kGroup = 8;
 
 /// Lines that lie side by side, with strides in elements.
 struct Lines {
@@ -100,7 +103,10 @@ void cumsum_as(int axis, const View& input, const View& output) {
   const int64_t length = input.shape[axis];
   const Pieces columns(inner.count(), kColumns);
   const int64_t elements = length * columns.size();
-  const Pieces outers(outer.count(), kSummedPerTask / elements);
+  const bool in_groups = inner.count() == 1 && length <= kMostSummedPerTask / kGroup / kGroup &&
+                         outer.count() >= kGroup * available_threads();
+  const Pieces outers(outer.count(),
+                      round_up(ceil_div(kSummedPerTask, elements), in_groups ? kGroup : 1));
   const bool shared = output.size() > kSummedPerTask && elements <= kMostSummedPerTask;
   const int workers = shared ? available_threads() : 1;
 
@@ -109,6 +115,12 @@ void cumsum_as(int axis, const View& input, const View& output) {
     const Range my_columns = columns[task % columns.count()];
     int64_t o = my_outers.begin;
     const bool chains = inner.count() == 1 && outer.is_one_run();
+    if constexpr (!std::is_same_v<T, Sum>) {
+      if (chains && input.strides[axis] == 1) {
+        o += sum_along_lines(input.data<T>() + outer.offset(o), output.data<T>() + o * length,
+                             my_outers.size(), length, outer.stride());
+      }
+    }
     for (; chains && o + kChains <= my_outers.end; o += kChains) {
       sum_chains<T, Sum>(input.data<T>() + outer.offset(o), output.data<T>() + o * length, length,
                          input.strides[axis], outer.stride());

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backends/cpu/targets.h"
 #include "kernels/tensor.h"
 
 namespace steppe::test {
@@ -34,9 +35,16 @@ TEST(Cumsum, MatchesTheReference) {
     }
   }
   const Threads threads(3);
-  for (const Numbers& shape : {Numbers{70, 1100}, {9000, 5}, {1, 50'000}}) {
-    for (const int axis : {0, 1}) expect_agreement(cumsum(Tensor::random(float32, shape), axis));
+  for (const std::string& name : cpu::instruction_sets()) {
+    cpu::use_instruction_set(name);
+    for (const Numbers& shape : {Numbers{70, 1100}, {9000, 5}, {1, 50'000}, {29, 9003}}) {
+      for (const Order order : {Order::RowMajor, Order::Sliced}) {
+        for (const int axis : {0, 1})
+          expect_agreement(cumsum(Tensor::random(float32, shape, order), axis));
+      }
+    }
   }
+  cpu::use_instruction_set("");
 }
 
 TEST(ArgSort, IsStableAndPutsNaNLast) {

@@ -110,6 +110,36 @@ HWY_INLINE Vec<D> load_pieces(D d, const TFromD<D>* from, int64_t stride) {
                        load_pieces(half, from, stride));
   }
 }
+
+template <class D>
+HWY_INLINE void store_pieces(Vec<D> v, D d, TFromD<D>* to, int64_t stride) {
+  constexpr auto kPieces = static_cast<int64_t>(kLanes<D> * sizeof(TFromD<D>) / 16);
+  if constexpr (kPieces == 1) {
+    StoreU(v, d, to);
+  } else {
+    const hn::Half<D> half;
+    store_pieces(LowerHalf(half, v), half, to, stride);
+    store_pieces(UpperHalf(half, v), half, to + kPieces / 2 * stride, stride);
+  }
+}
+
+/// Transposes squares whose side is 16 bytes, one in each piece of the vectors, since shuffles
+/// within a piece are the cheap ones. Interleaving the two halves of the rows, log2(side) times,
+/// does it.
+template <class D, int64_t kSide>
+HWY_INLINE void transpose_pieces(D d, Vec<D> (&rows)[kSide]) {
+#pragma GCC unroll 4
+  for (int64_t round = 1; round < kSide; round *= 2) {
+    Vec<D> mixed[kSide];
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < kSide / 2; ++i) {
+      mixed[2 * i] = InterleaveLower(d, rows[i], rows[i + kSide / 2]);
+      mixed[2 * i + 1] = InterleaveUpper(d, rows[i], rows[i + kSide / 2]);
+    }
+#pragma GCC unroll 16
+    for (int64_t i = 0; i < kSide; ++i) rows[i] = mixed[i];
+  }
+}
 #endif
 
 // `a > b ? a : b` and `a < b ? a : b`, which is what x86's instructions do with NaN.

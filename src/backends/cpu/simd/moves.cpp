@@ -122,8 +122,6 @@ HWY_INLINE void repeat_along_short_rows(D d, Move<TFromD<D>>& m) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
-/// Transposes squares whose side is 16 bytes, one in each piece of a vector, since shuffles within
-/// a piece are the cheap ones. Interleaving the two halves of the rows, log2(side) times, does it.
 template <class D, class T = TFromD<D>>
 HWY_INLINE void transpose_tile(D d, T* to, int64_t to_stride, const T* from, int64_t from_stride) {
   constexpr int64_t kSide = 16 / sizeof(T);
@@ -132,17 +130,7 @@ HWY_INLINE void transpose_tile(D d, T* to, int64_t to_stride, const T* from, int
   for (int64_t i = 0; i < kSide; ++i) {
     rows[i] = load_pieces(d, from + i * from_stride, kSide * from_stride);
   }
-#pragma GCC unroll 4
-  for (int64_t round = 1; round < kSide; round *= 2) {
-    Vec<D> mixed[kSide];
-#pragma GCC unroll 8
-    for (int64_t i = 0; i < kSide / 2; ++i) {
-      mixed[2 * i] = InterleaveLower(d, rows[i], rows[i + kSide / 2]);
-      mixed[2 * i + 1] = InterleaveUpper(d, rows[i], rows[i + kSide / 2]);
-    }
-#pragma GCC unroll 16
-    for (int64_t i = 0; i < kSide; ++i) rows[i] = mixed[i];
-  }
+  transpose_pieces(d, rows);
 #pragma GCC unroll 16
   for (int64_t i = 0; i < kSide; ++i) StoreU(rows[i], d, to + i * to_stride);
 }
