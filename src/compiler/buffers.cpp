@@ -44,14 +44,20 @@ class BufferPlacer {
   }
 
   void find_last_uses() {
+    std::vector<bool> by_columns(plan_.steps.size());
+    for (const Region& region : plan_.regions)
+      std::fill(by_columns.begin() + region.begin, by_columns.begin() + region.end,
+                region.by_columns);
     for (uint32_t at = 0; at < plan_.steps.size(); ++at) {
       for (const Operand& input : plan_.inputs(plan_.steps[at])) {
         if (input.is_position) continue;
-        last_use_[base_[input.node]] = at;
-        // A tile's rows are the same elements under any reshape, but its columns are not.
-        const bool moves = input.tile_axis > 0 && base_[input.node] != input.node;
-        if (plan_.steps[at].program == kNone || !lines_up(input.node) || moves)
-          after_shared_use_[base_[input.node]] = at + 1;
+        const NodeId base = base_[input.node];
+        last_use_[base] = at;
+        // A tile's rows are the same elements under any reshape. Its columns are not, and a step of
+        // their region may also run along the first axis of what it reads.
+        const bool keeps_to_tile =
+            by_columns[at] ? input.node == base && input.tile_axis == 1 : lines_up(input.node);
+        if (plan_.steps[at].program == kNone || !keeps_to_tile) after_shared_use_[base] = at + 1;
       }
     }
     for (const NodeId output : graph_.outputs) last_use_[base_[output]] = kNone;
@@ -168,6 +174,7 @@ class BufferPlacer {
             storage.last_step < region.end && output.role == TileRole::Sliced) {
           storage.kind = Kind::TileLocal;
           storage.holds_tile = true;
+          // Later values in the same memory may have other axes of size 1.
           if (storage.node == output.node) storage.holds_columns = output.tile_axis == 1;
         }
       }

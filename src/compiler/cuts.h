@@ -5,7 +5,7 @@
 #include "runtime/plan.h"
 
 // How steps and views behave when their values are cut into tiles along the first axis,
-// or what a loop stacks along the second.
+// or along the second for a loop's stacks and in a region of columns.
 namespace steppe {
 
 /// Bounds the work for each step, which keeps the passes linear.

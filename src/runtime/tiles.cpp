@@ -33,6 +33,8 @@ constexpr int64_t kMaxAccumulatorBytes = int64_t{8} << 20;
 // Elements of a row in a tile of columns. Kernels would copy shorter pieces together first.
 constexpr int64_t kLeastPiece = 384;
 constexpr int64_t kWholeVectors = 16;
+// Such a tile still gains if only its temporaries stay in the second-level cache.
+constexpr double kMostColumnBudgets = 8;
 // Some microseconds of work.
 constexpr double kLeastMatrixBytes = 1 << 14;
 
@@ -92,7 +94,7 @@ int64_t choose_columns(const Footprint& footprint, DimSpan domain, int threads) 
   const double column_bytes = footprint.streamed / static_cast<double>(extent);
   const int64_t least = ceil_div(kLeastPiece, inner);
   const int64_t wanted = std::max(static_cast<int64_t>(budget / column_bytes), 2 * least - 1);
-  if (static_cast<double>(wanted) * column_bytes > 8 * budget) return 0;
+  if (static_cast<double>(wanted) * column_bytes > kMostColumnBudgets * budget) return 0;
   const int64_t tiles = round_up(ceil_div(extent, wanted), threads);
   const int64_t columns = round_up(ceil_div(extent, tiles), ceil_div(kWholeVectors, inner));
   return columns >= least && is_balanced(extent, columns, threads) ? columns : 0;

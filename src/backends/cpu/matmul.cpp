@@ -20,6 +20,9 @@ namespace {
 constexpr int64_t kMinSliceDepth = 128;
 /// Elements of a thread's part of a result, from which packing for it is a small share of the time.
 constexpr int64_t kMinPartSize = int64_t{96} * 96;
+constexpr int64_t kSliceDepthPerSide = 8;
+/// With this much depth for each row, partial results cost less than reading rows in pieces.
+constexpr int64_t kStreamedDepthPerRow = 48;
 /// The cost of choosing a method and calling its kernel, about 40 ns, in `Product::work`'s units.
 constexpr double kCallWork = 2048;
 /// Arithmetic in int64 takes this many times as long as `Product::work` assumes.
@@ -57,16 +60,18 @@ int64_t slices_for_threads(const MatmulKernels& kernels, const Product& product,
   if (product.depth < 2 * kMinSliceDepth) return 1;
   // Slices of a row-major matrix are contiguous, and slices of a small result read nothing twice.
   const int64_t side = std::max(product.rows, product.columns);
-  const bool streams = method == &multiply_by_axpys || (method == &multiply_in_short_stretches &&
-                                                        product.depth >= 48 * product.rows);
-  if (product.depth * (streams ? 64 : 1) < 4 * side) return 1;
+  const bool streams =
+      method == &multiply_by_axpys || (method == &multiply_in_short_stretches &&
+                                       product.depth >= kStreamedDepthPerRow * product.rows);
+  if (streams ? 16 * product.depth < side : product.depth < 4 * side) return 1;
   const int threads = available_threads();
   const double work =
       method == &multiply_blocked ? work_in_panels(product, kernels.lanes) : product.work();
   const int64_t slices = task_count(std::min(work, kMaxTaskWork - 1), threads, 4);
   // Threads can as well divide a large result, unless slices are much deeper than it is wide.
   const bool is_large = !streams && product.rows * product.columns >= kMinPartSize * threads;
-  const int64_t most = product.depth / std::max(kMinSliceDepth, is_large ? 8 * side : 0);
+  const int64_t most =
+      product.depth / std::max(kMinSliceDepth, is_large ? kSliceDepthPerSide * side : 0);
   if (slices <= most) return slices;
   return most >= threads ? most - most % threads : 1;
 }

@@ -41,7 +41,7 @@ class Accumulator {
   /// How many totals there are; 0 before the first block.
   size_t count_ = 0;
   alignas(64) Buffer totals_;
-  /// Blocks with nothing to fold meet here first, which is cheaper than widening each.
+  /// Float32 blocks with nothing to fold meet here first, which is cheaper than widening each.
   int pending_blocks_ = 0;
   size_t pending_count_ = 0;
   alignas(64) std::array<std::byte, kMaxBlockElements * sizeof(float)> pending_;

@@ -32,6 +32,8 @@ constexpr int64_t kMaxStreamedRows = 512;
 constexpr int64_t kMinSideToSpare = 1024;
 /// Rows that repay laying `right` out in the lanes of registers.
 constexpr int64_t kMinNarrowRows = 128;
+/// So short a stretch of one panel stays in L1 while the tiles pass by it.
+constexpr int64_t kNearDepth = 128;
 /// Elements: some tens of microseconds.
 constexpr int64_t kPackedPerTask = 1 << 17;
 
@@ -414,8 +416,8 @@ void multiply_by_outer_products(const MatmulKernels& kernels, const Product& pro
   const auto& [left, right, out, rows, depth, columns, adds] = product;
   const int64_t side = std::max(rows, columns);
   const bool is_narrow = side <= kernels.lanes;
-  // Wider stretches stay in L1 while the tiles pass by them, and meanwhile the next is fetched.
-  const int64_t step = is_narrow ? 512 * (kernels.lanes / side) : 128;
+  const int64_t step =
+      is_narrow ? blocking_for(out.dtype).depth * (kernels.lanes / side) : kNearDepth;
   const int64_t line_bytes = columns * size_of(out.dtype);
   for (int64_t k = 0; k < depth;) {
     Panel panel = first_panel(left.from(0, k), out, rows, std::min(step, depth - k), adds || k > 0);

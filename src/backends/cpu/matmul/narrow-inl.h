@@ -101,6 +101,7 @@ int64_t sum_outer_products(const Panel& panel) {
   const T* const left = reinterpret_cast<const T*>(panel.left);
   const T* const right = reinterpret_cast<const T*>(panel.right);
   const int64_t last = panel.depth - kChains * terms.count() - kLanes<D>;
+  if (last < 0) return 0;
   int64_t k = 0;
   while (k <= last) {
     STEPPE_UNROLLED for (int c = 0; c < kChains; ++c, k += terms.count()) {
