@@ -56,9 +56,9 @@ std::optional<double> parse_number(std::string text, char decimal_mark) {
   return value;
 }
 
-double to_number(const std::string& text, const std::string& what, char decimal_mark = '.') {
-  const std::optional<double> value = parse_number(text, decimal_mark);
-  if (!value) refuse("{} must be a number such as 1234{}5: '{}'", what, decimal_mark, text);
+double to_number(const std::string& text, const std::string& what) {
+  const std::optional<double> value = parse_number(text, '.');
+  if (!value) refuse("{} must be a number such as 1234.5: '{}'", what, text);
   return *value;
 }
 
@@ -106,8 +106,10 @@ struct Row {
     return cell;
   }
   double number(const std::string& column) const {
-    const std::string what = fmt::format("line {}: '{}'", line, column);
-    return to_number(text(column), what, format->decimal_mark);
+    const char mark = format->decimal_mark;
+    if (const auto value = parse_number(text(column), mark)) return *value;
+    refuse("line {}: '{}' must be a number such as 1234{}5: '{}'; --decimal names the mark", line,
+           column, mark, text(column));
   }
   double feature(const std::string& feature, const std::string& alt_column) const {
     const size_t colon = feature.rfind(':');
@@ -165,7 +167,7 @@ std::vector<Row> read_rows(const std::string& file, const std::string& column,
   std::vector<Row> rows;
   for (size_t line = start + 2; line <= lines.size(); ++line) {
     const Strings cells = found.split(lines[line - 1]);
-    if (cells.empty()) refuse("line {}: a quoted cell must end on its line", line);
+    if (cells.empty()) refuse("line {}: a quote must be closed on its line", line);
     if (std::ranges::all_of(cells, &std::string::empty)) continue;
     if (cells.size() != found.header.size()) {
       refuse("line {} has {} cells, not {}", line, cells.size(), found.header.size());

@@ -57,7 +57,8 @@ class Row:
         except ValueError:
             pass
         raise ValueError(
-            f"line {self.line}: '{column}' must be a number such as 1234{mark}5: '{cell}'"
+            f"line {self.line}: '{column}' must be a number such as 1234{mark}5: '{cell}'; "
+            "--decimal names the mark"
         )
 
     def feature(self, feature: str, alt_column: str) -> float:
@@ -67,15 +68,17 @@ class Row:
         return sum(1 if column == "1" else self.number(column) for column in columns.split("+"))
 
 
-def tidy(cells: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in cells]
+def split(line: str, separator: str) -> list[str]:
+    """The cells of a line, or none if it leaves a quote open."""
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True)) or [""]
+    return [] if cells[-1].endswith("\n") else [cell.strip().lower() for cell in cells]
 
 
 def find_header(lines: list[str], column: str) -> tuple[int, str]:
     """The first line that names `column`, which skips any title, and what separates its cells."""
     for index, line in enumerate(lines):
         for separator in ",;\t":
-            cells = tidy(next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+            cells = split(line, separator)
             if len(cells) > 1 and column in cells:
                 return index, separator
     raise ValueError(f"no header names '{column}', among commas, semicolons or tabs; see --group")
@@ -99,15 +102,15 @@ def guess_decimal_mark(header: list[str], table: list[tuple[int, list[str]]]) ->
 def read_rows(file: Path, column: str, mark: str | None) -> list[Row]:
     lines = [line.decode(errors="backslashreplace") + "\n" for line in read_lines(file)]
     start, separator = find_header(lines, column)
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    header = tidy(next(reader))
-    table, line = [], start + reader.line_num + 1
-    for cells in map(tidy, reader):
+    header = split(lines[start], separator)
+    table = []
+    for line, text in enumerate(lines[start + 1 :], start + 2):
+        if not (cells := split(text, separator)):
+            raise ValueError(f"line {line}: a quote must be closed on its line")
         if any(cells):
             if len(cells) != len(header):
                 raise ValueError(f"line {line} has {len(cells)} cells, not {len(header)}")
             table.append((line, cells))
-        line = start + reader.line_num + 1
     mark = mark or (guess_decimal_mark(header, table) if separator == ";" else ".")
     return [Row(line, header, cells, mark) for line, cells in table]
 

@@ -51,7 +51,12 @@ def model(rolls: sp.Array, lengths: sp.Array, states: int) -> None:
 
 
 def fit(file: Path, states: int, steps: int) -> None:
-    splits = json.loads(file.read_bytes())
+    try:
+        splits = json.loads(file.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"it must be plain JSON: {error}") from None
+    if not (isinstance(splits, dict) and {"train", "test"} <= splits.keys()):
+        raise ValueError('it must be a JSON object with lists of chorales under "train" and "test"')
     train, test = piano_rolls(splits["train"]), piano_rolls(splits["test"])
 
     sp.random.seed(0)
@@ -88,8 +93,6 @@ def main() -> None:
         parser.error("it needs at least 2 states and 1 step")
     try:
         fit(options.file, options.states, options.steps)
-    except KeyError as error:
-        sys.exit(f"{options.file}: there is no {error}")
     except (OSError, TypeError, ValueError) as error:
         sys.exit(f"{options.file}: {error}")
 

@@ -69,13 +69,17 @@ std::vector<Review> read_reviews(const char* path) {
   for (int64_t number = 0; const std::string& line : read_lines(path)) {
     ++number;
     if (line.find_first_not_of(" \t,;\"") == std::string::npos) continue;
-    const char* separators = line.find('\t') == std::string::npos ? ",;" : "\t";
-    const size_t end = std::min(line.find_first_of(separators), line.size());
+    const size_t end = std::min(line.find_first_of("\t,;"), line.size());
+    const std::string text = line.substr(end);
+    // Between tabs, people write quotes as they come.
+    if ((text.starts_with(",\"") || text.starts_with(";\"")) &&
+        std::ranges::count(text, '"') % 2 != 0)
+      refuse("{}: line {}: a quote must be closed on its line", path, number);
     std::string label = lowercase(line.substr(0, end));
     std::erase_if(label, [](char c) { return c == ' ' || c == '"'; });
     if (label == "label" || label == "sentiment") continue;
     const bool is_good = label == "1" || label == "1.0";
-    reviews.push_back({is_good ? 1.0F : 0.0F, words_of(line.substr(end))});
+    reviews.push_back({is_good ? 1.0F : 0.0F, words_of(text)});
     if (!(is_good || label == "0" || label == "0.0") || reviews.back().words.empty()) {
       refuse("{}: line {} must be 0 or 1, a tab and English words", path, number);
     }

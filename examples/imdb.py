@@ -44,9 +44,12 @@ class Classifier(nn.Module):
 def read_reviews(file: Path) -> list[Review]:
     reviews = []
     for number, line in enumerate(read_lines(file), 1):
-        label, *text = re.split(rb"\t" if b"\t" in line else rb"[,;]", line.lower(), maxsplit=1)
-        label = label.strip(b' "')
-        words = re.findall(rb"[a-z0-9]+", b"".join(text))
+        label, *rest = re.split(rb"([\t,;])", line.lower(), maxsplit=1)
+        label, text = label.strip(b' "'), b"".join(rest)
+        # Between tabs, people write quotes as they come.
+        if re.match(rb'[,;]"', text) and text.count(b'"') % 2:
+            sys.exit(f"{file}: line {number}: a quote must be closed on its line")
+        words = re.findall(rb"[a-z0-9]+", text)
         if label in (b"0", b"1", b"0.0", b"1.0") and words:
             reviews.append((float(label), words))
         elif line.strip(b' \t,;"') and label not in (b"label", b"sentiment"):

@@ -109,6 +109,10 @@ def test_choice_reads_a_file_as_a_spreadsheet_saves_it(choice, tmp_path, text):
         ),
         ("case;choice;x\n1;1;840\n1;0;1.110\n", "line 3: 'x' may have thousands separators"),
         ('case,choice,x\n1,"1,7\n1,0,8\n1,0,9\n', "line 2"),
+        (
+            'case,choice,x,note\n1,1,7,\n1,0,8,"see\n2,1,7,\n2,0,9,\n',
+            "line 3: a quote must be closed",
+        ),
         (SAMPLE.replace("1.5", "1,5"), "line 6 has 4 cells"),
         (SAMPLE.replace("1.5", "nan"), "line 6: 'x' must be a number"),
         (SAMPLE.replace("1.5", ""), "line 6: 'x' is empty"),
@@ -181,9 +185,10 @@ def test_imdb_is_the_same_model_in_both_languages(tmp_path):
         (b"1\tgood\r\n\r\n2\tbad\r\n", [], "line 3 must be 0 or 1, a tab and"),
         (b"NaN\tgood\n0\tbad\n", [], "line 1 must be"),
         (b"1\t\n", [], "line 1 must be"),
+        (b'1,"good\tfilm"\n1,"good\n0,really"\n', [], "line 2: a quote must be closed"),
         (REVIEWS, ["--batch", "0"], "--batch must be a positive integer"),
     ],
-    ids=["missing", "cut short", "empty", "label", "not a header", "no text", "flag"],
+    ids=["missing", "cut short", "empty", "label", "not a header", "no text", "quote", "flag"],
 )
 def test_imdb_explains_bad_input(language, tmp_path, content, flags, message):
     result = imdb(language, tmp_path / "a.tsv", content, *flags)
@@ -221,7 +226,7 @@ def test_chorales():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"train": [[[60]]]}', "there is no 'test'"),
+        ('{"train": [[[60]]]}', 'under "train" and "test"'),
         ('{"train": [[[5]]], "test": []}', "from 21 to 108: 5"),
         ('{"train": [], "test": []}', "at least one beat"),
     ],
