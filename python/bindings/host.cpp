@@ -100,7 +100,8 @@ class Sources {
     // Freeing code may run Python, and so come back here; by then the table is whole.
     if (codes_.size() >= kMaxCodes) std::exchange(codes_, {});
     std::string file = utf8(object.attr("co_filename"));
-    const bool is_ours = file.starts_with(package_);
+    // Our context managers run under that module's frames.
+    const bool is_ours = file.starts_with(package_) || file.ends_with("/contextlib.py");
     return codes_.try_emplace(object.ptr(), Code{object, std::move(file), is_ours, {}})
         .first->second;
   }

@@ -58,9 +58,7 @@ void unmap_block(BlockCache::Block block) {
   }
 }
 
-std::string in_gibibytes(int64_t bytes) {
-  return fmt::format("{:.2f} GiB", static_cast<double>(bytes) * 0x1p-30);
-}
+std::string in_gibibytes(int64_t bytes) { return fmt::format("{:.2f} GiB", gibibytes(bytes)); }
 
 int floor_log2(int64_t value) { return 63 - std::countl_zero(static_cast<uint64_t>(value)); }
 

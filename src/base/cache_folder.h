@@ -1,22 +1,15 @@
 #pragma once
 
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
+#include <string_view>
 
 namespace steppe {
 
 /// Where things that are slow to make are kept between runs. It may not exist yet.
-inline std::optional<std::filesystem::path> cache_folder() {
-  const auto setting = [](const char* name) -> std::optional<std::filesystem::path> {
-    const char* value = std::getenv(name);
-    if (value == nullptr || *value == '\0') return std::nullopt;
-    return value;
-  };
-  if (auto folder = setting("STEPPE_CACHE_DIR")) return folder;
-  if (const auto folder = setting("XDG_CACHE_HOME")) return *folder / "steppe";
-  if (const auto home = setting("HOME")) return *home / ".cache" / "steppe";
-  return std::nullopt;
-}
+std::optional<std::filesystem::path> cache_folder();
+
+/// Readers see the old file or the new one. A cache that cannot be written is no error.
+void save_in_cache(const std::filesystem::path& file, std::string_view content);
 
 }  // namespace steppe

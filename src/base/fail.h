@@ -10,6 +10,9 @@
 
 namespace steppe {
 
+/// For messages about memory.
+constexpr double gibibytes(int64_t bytes) { return static_cast<double>(bytes) * 0x1p-30; }
+
 /// Throws `E` with the message `[operation] ...`.
 template <class E = ValueError, class... Args>
 [[noreturn, gnu::cold]] void fail(std::string_view operation, fmt::format_string<Args...> format,

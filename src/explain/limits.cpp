@@ -1,7 +1,6 @@
 #include "explain/limits.h"
 
 #include <fmt/format.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -99,13 +98,9 @@ Rates load_rates(const std::string& name) {
 
 /// If the folder cannot be written, the next process measures again.
 void store_rates(const std::string& name, const Rates& rates) {
-  const auto folder = cache_folder();
-  if (!folder) return;
-  std::error_code ignored;
-  std::filesystem::create_directories(*folder, ignored);
-  const std::filesystem::path draft = *folder / fmt::format("{}.{}", name, getpid());
-  std::ofstream(draft) << rates.flops << ' ' << rates.cache << ' ' << rates.memory << '\n';
-  std::filesystem::rename(draft, *folder / name, ignored);
+  if (const auto folder = cache_folder())
+    save_in_cache(*folder / name,
+                  fmt::format("{} {} {}\n", rates.flops, rates.cache, rates.memory));
 }
 
 }  // namespace

@@ -37,8 +37,6 @@ bool is_arithmetic(Op op, DType dtype) {
   return is_floating(dtype) && op != Op::Copy && op != Op::Cast && op != Op::Select;
 }
 
-bool takes_series(Op op) { return is_transcendental(op); }
-
 double flops_of(Op op, DimSpan params, Views inputs, const View& output) {
   if (!is_arithmetic(op, output.dtype)) return 0;
   const auto size = static_cast<double>(output.size());
@@ -96,27 +94,27 @@ bool only_copies(Op op, Views inputs, const View& output, bool in_place) {
   return updates(op) && !in_place && distinct_elements(inputs[0]) >= 8 * inputs[1].size();
 }
 
-/// The sizes along which it varies, and 1 for the others.
-std::string shape_text(const View& view) {
+/// With `distinct`, an axis along which it does not vary shows as 1.
+std::string shape_text(const View& view, bool distinct) {
   Dims shape(view.shape.begin(), view.shape.end());
   for (int axis = 0; axis < view.rank(); ++axis) {
-    if (view.strides[axis] == 0) shape[axis] = 1;
+    if (distinct && view.strides[axis] == 0) shape[axis] = 1;
   }
   return fmt::format("({}{})", fmt::join(shape.begin(), shape.end(), ", "),
                      shape.size() == 1 ? "," : "");
 }
 
-std::string shapes_text(Views inputs, const View& output) {
+std::string shapes_text(Views inputs, const View& output, bool distinct) {
   std::string text;
   for (const View& input : inputs.first(std::min<size_t>(inputs.size(), 3))) {
-    if (input.rank() > 0) text += (text.empty() ? "" : " and ") + shape_text(input);
+    if (input.rank() > 0) text += (text.empty() ? "" : " and ") + shape_text(input, distinct);
   }
-  return text + (inputs.size() > 3 ? " and more to " : " to ") + shape_text(output);
+  return text + (inputs.size() > 3 ? " and more to " : " to ") + shape_text(output, distinct);
 }
 
 void set_mark(Part& part, Mark mark, Views inputs, const View& output) {
   part.key.mark = mark;
-  part.work.shapes = shapes_text(inputs, output);
+  part.work.shapes = shapes_text(inputs, output, mark == Mark::Outer);
 }
 
 void add_traffic(Work& work, double bytes) {
@@ -200,7 +198,7 @@ void measure_program(const StepPlace& place, const Step& step, std::vector<Part>
          .cache_bytes = share * whole.cache_bytes,
          .memory_bytes = share * whole.memory_bytes,
          .elements = whole.elements}};
-    if (takes_series(node.op)) part.work.series = part.work.flops;
+    if (is_transcendental(node.op)) part.work.series = part.work.flops;
     part.key.wide = node.dtype == float64 && whole.elements > 1;
     if (whole.elements > 1) mark_member(place, step, id, part);
     const auto known = std::find_if(parts.begin() + static_cast<ptrdiff_t>(first), parts.end(),
@@ -236,7 +234,7 @@ Part measure_operation(Op op, DimSpan params, Views inputs, const View& output, 
              .seconds = 1,
              .flops = flops_of(op, params, inputs, output),
              .elements = is_reduction(op) ? inputs[0].size() : output.size()}};
-  if (takes_series(op)) part.work.series = part.work.flops;
+  if (is_transcendental(op)) part.work.series = part.work.flops;
   if (const auto bytes = partial_traffic(op, inputs, output, in_place)) {
     add_traffic(part.work, *bytes);
   } else {
@@ -290,7 +288,7 @@ void measure_step(const StepPlace& place, const Step& step, std::vector<Part>& p
     stream(place, step, part.work);
     if (part.work.elements > 0 && part.work.shapes.empty() &&
         std::max(inputs[0].size(), inputs[1].size()) >= kLargeArray) {
-      part.work.shapes = shapes_text(inputs, place.binding.view(step.root));
+      part.work.shapes = shapes_text(inputs, place.binding.view(step.root), false);
     }
   }
   parts.push_back(std::move(part));

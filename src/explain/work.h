@@ -1,7 +1,5 @@
 #pragma once
 
-#include <functional>
-
 #include "explain/recording.h"
 #include "runtime/frame.h"
 

@@ -222,7 +222,6 @@ void Executable::require_room(const Binding& binding, const Arrays& inputs) cons
     const Array& variable = inputs[update.input];
     bytes.inputs += byte_count(ArrayData::of(variable).layout.shape, variable.dtype());
   }
-  const auto gibibytes = [](int64_t count) { return static_cast<double>(count) * 0x1p-30; };
   const int64_t total = bytes.inputs + bytes.temporaries + bytes.results;
   if (total <= machine().memory_bytes) return;
   fail<MemoryError>(

@@ -229,3 +229,10 @@ def test_the_command_refuses_an_output_before_it_runs_the_script(tmp_path):
 def test_info_names_the_limits():
     text = command("info").stdout
     assert all(word in text for word in ["Instruction set", "quota", "FLOP/s", "B/s"])
+
+
+def test_the_end_of_a_block_is_not_blamed_on_the_standard_library():
+    with sp.profile() as report:
+        sp.ones(4) + 1
+        sum(range(100_000))
+    assert "contextlib" not in str(report)

@@ -19,8 +19,6 @@ namespace {
 constexpr int kOldestArchitecture = 80;
 constexpr int64_t kReserveGranule = int64_t{1} << 20;
 
-double gibibytes(size_t bytes) { return static_cast<double>(bytes) / (1 << 30); }
-
 std::atomic<int> counted_local_rank = 0;
 
 /// Negative if the variable holds none.
@@ -148,7 +146,8 @@ std::shared_ptr<void> Gpu::allocate(int64_t bytes) {
         "allocate",
         "the GPU is out of memory: {:.2f} GiB more was needed, with {:.2f} GiB in use "
         "here and {:.2f} of {:.2f} GiB free; use smaller batches or a half type",
-        gibibytes(bytes), gibibytes(counters.live_bytes), gibibytes(free), gibibytes(total));
+        gibibytes(bytes), gibibytes(counters.live_bytes), gibibytes(static_cast<int64_t>(free)),
+        gibibytes(static_cast<int64_t>(total)));
   }
   check(status, "allocating");
   counters.peak_bytes = std::max(counters.peak_bytes.load(), counters.live_bytes += bytes);

@@ -44,15 +44,8 @@ std::optional<std::string> load(const fs::path& file, std::string_view recipe) {
   return image;
 }
 
-/// A cache that cannot be written is no error.
 void save(const fs::path& file, std::string_view recipe, std::string_view image) {
-  static std::atomic<int> drafts = 0;
-  std::error_code ignored;
-  fs::create_directories(file.parent_path(), ignored);
-  const fs::path draft = fmt::format("{}.{}.{}", file.string(), getpid(), ++drafts);
-  std::ofstream(draft, std::ios::binary) << recipe << digest(image) << image;
-  fs::rename(draft, file, ignored);
-  fs::remove(draft, ignored);
+  save_in_cache(file, fmt::format("{}{}{}", recipe, digest(image), image));
 }
 
 std::string compile(const std::string& source, std::span<const char* const> options) {
