@@ -9,6 +9,8 @@
 #include "base/worker_pool.h"
 
 #include <pthread.h>
+#include <sched.h>
+#include <sys/prctl.h>
 
 #include <algorithm>
 #include <chrono>
@@ -25,6 +27,8 @@ namespace {
 // Waking a sleeper takes about 50 us, and the gaps between a plan's steps or between calls from
 // Python reach 100 us. Three such gaps cover uneven last tasks too.
 constexpr std::chrono::microseconds kSpinTime(300);
+// Long against the few system calls that it takes to move a worker.
+constexpr std::chrono::microseconds kPartingPeriod(1000);
 // A few microseconds of pauses, long against the system call that follows them.
 constexpr int kPausesPerYield = 128;
 
@@ -114,6 +118,20 @@ void block_signals() {
   pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 }
 
+/// Leaves the thread's affinity as it was, and does nothing if the thread is elsewhere.
+void move_off_this_core(std::thread& thread) {
+  // A filter of system calls may kill a process that sets an affinity.
+  if (prctl(PR_GET_SECCOMP) != 0) return;
+  const int core = sched_getcpu();
+  cpu_set_t allowed;
+  if (core < 0 || pthread_getaffinity_np(thread.native_handle(), sizeof allowed, &allowed) != 0)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(core, &others);
+  if (pthread_setaffinity_np(thread.native_handle(), sizeof others, &others) == 0)
+    pthread_setaffinity_np(thread.native_handle(), sizeof allowed, &allowed);
+}
+
 }  // namespace
 
 template <class Condition>
@@ -196,8 +214,18 @@ void WorkerPool::run_round(int64_t count, int threads) {
   }
   announcement_ = (announcement_.load(std::memory_order_relaxed) | kThreadMask) + 1 + threads;
   wake_children(0, threads);
-  work(0, threads);
+  const int64_t finished = work(0, threads);
   seats_[0].waiter.wait([&] { return unfinished_ == 0; });
+  if (finished == 0 || finished == count) part_from_first_worker();
+}
+
+// If every core is busy as a worker wakes, Linux queues it on its waker's, and may leave it there
+// for many milliseconds after another has gone idle. The sign is that one side ran all of a round.
+void WorkerPool::part_from_first_worker() {
+  const auto now = std::chrono::steady_clock::now();
+  if (threads_.empty() || now < next_parting_) return;
+  next_parting_ = now + kPartingPeriod;
+  move_off_this_core(threads_.front());
 }
 
 void WorkerPool::serve(int worker) {
@@ -226,7 +254,7 @@ void WorkerPool::wake_children(int worker, int threads) {
   }
 }
 
-void WorkerPool::work(int worker, int threads) {
+int64_t WorkerPool::work(int worker, int threads) {
   int64_t finished = 0;
   for (int step = 0; step < threads; ++step) {
     std::atomic<uint64_t>& share = seats_[(worker + step) % threads].share;
@@ -236,6 +264,7 @@ void WorkerPool::work(int worker, int threads) {
     }
   }
   if (finished > 0 && unfinished_.fetch_sub(finished) == finished) seats_[0].waiter.wake();
+  return finished;
 }
 
 void WorkerPool::run_task(int64_t task, int worker) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <exception>
@@ -58,7 +59,9 @@ class WorkerPool {
   void serve(int worker);
   void run_round(int64_t count, int threads);
   void wake_children(int worker, int threads);
-  void work(int worker, int threads);
+  /// Returns how many tasks it ran.
+  int64_t work(int worker, int threads);
+  void part_from_first_worker();
   void run_task(int64_t task, int worker);
 
   const int capacity_;
@@ -66,6 +69,7 @@ class WorkerPool {
   std::vector<std::thread> threads_;
   std::atomic<bool> busy_ = false;
   std::exception_ptr error_;
+  std::chrono::steady_clock::time_point next_parting_;
 
   /// Counts rounds in its high bits; the low ones hold the number of threads in the last.
   alignas(kApart) std::atomic<uint64_t> announcement_ = 0;
