@@ -38,7 +38,9 @@ def test_a_line_has_its_own_time_and_the_gpus_limit(run, dtype, peak):
     found, product = report.to_dict(), line_of(report, "x @ x")
     assert product["flops"] == 2 * SIDE**3
     gpu = found["machine"]["gpu"]
-    least = max(product["flops"] / gpu[peak], product["bytes"] / gpu["memory_bandwidth"])
+    limits = product["flops"] / gpu[peak], product["bytes"] / gpu["memory_bandwidth"]
+    # A half product may be followed by its rounding, and each of the two meets a limit of its own.
+    least = sum(limits) if dtype == "float16" else max(limits)
     assert 0 < product["least"] <= least * (1 + 1e-9)
     # Queueing it takes next to nothing, so only the GPU's clock can have given it the time.
     assert product["forward"] > choose(real=5e-5, standin=1e-4)
