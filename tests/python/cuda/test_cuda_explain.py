@@ -38,9 +38,10 @@ def test_a_line_has_its_own_time_and_the_gpus_limit(run, dtype, peak):
     found, product = report.to_dict(), line_of(report, "x @ x")
     assert product["flops"] == 2 * SIDE**3
     gpu = found["machine"]["gpu"]
-    limits = product["flops"] / gpu[peak], product["bytes"] / gpu["memory_bandwidth"]
-    # A half product may be followed by its rounding, and each of the two meets a limit of its own.
-    least = sum(limits) if dtype == "float16" else max(limits)
+    # A half product may be rounded by a pass of its own, which reads float32 and writes halves.
+    rounding, bandwidth = 6 * SIDE**2 if dtype == "float16" else 0, gpu["memory_bandwidth"]
+    least = max(product["flops"] / gpu[peak], (product["bytes"] - rounding) / bandwidth)
+    least += rounding / bandwidth
     assert 0 < product["least"] <= least * (1 + 1e-9)
     # Queueing it takes next to nothing, so only the GPU's clock can have given it the time.
     assert product["forward"] > choose(real=5e-5, standin=1e-4)
